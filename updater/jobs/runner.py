@@ -10,13 +10,10 @@ from redis import RedisError
 
 from updater.errors import Stopped, UsageError
 from updater.exports.datasets import Dataset
-from updater.geokrety.comparison import Comparison
 from updater.jobs.alerting import Alerting
+from updater.jobs.loading import load_export
 from updater.jobs.order import Order
 from updater.jobs.turn import Turn, take_turn
-from updater.load.announcements import announce_load
-from updater.load.loader import Fingerprinting, Loader
-from updater.load.options import LoadOptions
 from updater.load.result import LoadResult
 from updater.load.rollback import roll_back
 from updater.logs.lines import event, log_failure
@@ -72,7 +69,7 @@ class Runner:
             try:
                 with self._turn(dry_run=dry_run, take_over=order.take_over) as turn:
                     if order.load:
-                        report.load = self._load(turn, order.load)
+                        report.load = load_export(self.services, self._dataset, turn, order.load, self._progress)
                     if rolls and not (report.load and report.load.outcome == "refused"):
                         report.roll = self._roll(turn, order.force_roll)
             except Busy as busy:
@@ -147,25 +144,6 @@ class Runner:
 
     def _turn(self, *, dry_run: bool = False, take_over: bool = False) -> contextlib.AbstractContextManager[Turn]:
         return take_turn(self.services, self._shipper.hand_over, take_over=take_over, dry_run=dry_run)
-
-    def _load(self, turn: Turn, options: LoadOptions) -> LoadResult:
-        services, settings = self.services, self._settings
-        comparison = Comparison(settings.gkm_compare_fields)
-        fingerprinting = Fingerprinting(comparison.fields, comparison.add_fingerprint) if settings.has_rolls else None
-        started = services.clock()
-        result = Loader(
-            services.engine,
-            turn.lease,
-            turn.journal,
-            settings,
-            self._dataset,
-            fingerprinting,
-            options,
-            self._progress,
-            services.clock,
-        ).run()
-        announce_load(result, self._dataset.name, services.clock() - started)
-        return result
 
     def _roll(self, turn: Turn, force: bool) -> RollResult | NoRoll:
         services = self.services

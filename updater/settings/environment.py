@@ -11,6 +11,7 @@ from updater.errors import UsageError
 from updater.settings import parsers
 from updater.settings.model import GEOKRETY, Settings
 
+_SYNONYMS = {"environment": ("ENVIRONMENT", "NODE_ENV"), "gkm_lag_minutes": ("GKM_LAG_MINUTES", "LAG_MINUTES")}
 _HOW_TO_SET = {
     "es_host": "the search engine's host or URL, or add --local",
     "export_source": "the export's URL or path",
@@ -25,7 +26,7 @@ def variable_names(setting: str, dataset: str = GEOKRETY) -> tuple[str, ...]:
     if setting == "export_source":
         names = ("GKM_EXPORT_BASIC", "JSON_FILE_URL")
         return names if dataset == GEOKRETY else names[::-1]
-    return ("ENVIRONMENT", "NODE_ENV") if setting == "environment" else (setting.upper(),)
+    return _SYNONYMS.get(setting, (setting.upper(),))
 
 
 def is_secret(setting: str) -> bool:

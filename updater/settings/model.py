@@ -1,12 +1,14 @@
 """Every setting, with its default. A field's name in capitals is its variable; docs/settings.md explains each."""
 
 import logging
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from updater.resources import shipped_folder
 from updater.settings import parsers
 
 GEOKRETY = "geokrety"
@@ -37,7 +39,10 @@ class Settings(BaseModel):
     export_max_bytes: Annotated[int, BeforeValidator(parsers.byte_count)] = 4 * 2**30
     export_max_age_hours: Span = 24
     export_timeout_seconds: PositiveSpan = 1800
+    export_headers: Annotated[tuple[tuple[str, str], ...], Field(repr=False), BeforeValidator(parsers.headers)] = ()
     change_threshold: Fraction = 0.99
+    content_guard: Literal["refuse", "warn", "off"] = Field(default="refuse", description="refuse, warn or off")
+    load_mode: Literal["auto", "full"] = Field(default="auto", description="auto or full")
 
     es_host: Annotated[tuple[str, ...], Field(repr=False), BeforeValidator(parsers.hosts)] = ()
     es_port: Port = 9200
@@ -62,6 +67,7 @@ class Settings(BaseModel):
     gkm_consistency_roll_min_days: Span = 0
     gkm_compare_fields: Annotated[tuple[str, ...], BeforeValidator(parsers.compared_fields)] = parsers.DEFAULT_FIELDS
     gkm_lag_minutes: Span = 30
+    recheck_seconds: Span = 2
 
     gkm_api_endpoint: HttpUrl = ""
     monitor_interval_minutes: Span = 15
@@ -71,6 +77,8 @@ class Settings(BaseModel):
     monitor_stuck_hours: Span = 72
     monitor_repair: Switch = False
     alertmanager_url: HttpUrl = ""
+    notify_urls: Annotated[tuple[str, ...], Field(repr=False), BeforeValidator(parsers.notify_urls)] = ()
+    drift_alert_share: Fraction = 0.01
 
     http_host: str = "127.0.0.1"
     http_port: Port = 8080
@@ -96,4 +104,10 @@ class Settings(BaseModel):
 
     @property
     def has_rolls(self) -> bool:
-        return self.es_index == GEOKRETY
+        return self.es_index == GEOKRETY or os.path.isfile(self.dataset_folder / "query.sql")  # noqa: PTH113
+
+    @property
+    def dataset_folder(self) -> Path:
+        """The operator's folder of that name if there is one, else the shipped one. It may not exist."""
+        own = self.mappings_dir / self.es_index if self.mappings_dir else None
+        return own if own and os.path.isdir(own) else shipped_folder("mappings") / self.es_index  # noqa: PTH112

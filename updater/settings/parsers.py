@@ -100,6 +100,23 @@ def header_value(text: str) -> str:
     return text
 
 
+def headers(text: str) -> tuple[tuple[str, str], ...]:
+    found = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if match := re.fullmatch(r"([\w!#$%&'*+.^`|~-]+)\s*:\s*(.+)", line.strip(), re.ASCII):
+            found.append((match[1], header_value(match[2])))
+        elif line.strip():
+            raise ValueError(f"line {number} is not a header; expected one a line, such as `Authorization: Bearer ...`")
+    return tuple(found)
+
+
+def notify_urls(text: str) -> tuple[str, ...]:
+    urls = tuple(text.split())
+    if not all(re.match(r"[A-Za-z0-9]+://", url) for url in urls):
+        raise ValueError("expected Apprise URLs, such as slack://... or mailto://..., separated by white space")
+    return urls
+
+
 def _is_file(text: str) -> bool:
     # Path.is_file raises on a name that is too long, and under a folder that cannot be entered.
     return os.path.isfile(text)  # noqa: PTH113
