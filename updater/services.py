@@ -14,6 +14,8 @@ from updater.errors import ServiceError, UsageError
 from updater.logs.outbox import Outbox
 from updater.manifest.engine_store import EngineStore
 from updater.manifest.history import History
+from updater.reconcile.database import Database
+from updater.reconcile.hooks import Hooks, hooks_for
 from updater.reconcile.state import SyncState
 from updater.search.engine import Engine
 from updater.settings import Settings
@@ -55,6 +57,14 @@ class Services:
         except (ValueError, TypeError):
             raise UsageError("REDIS_URL has an option that is not valid; check what follows its `?`") from None
         return redis
+
+    @cached_property
+    def hooks(self) -> Hooks:
+        return hooks_for(self.settings)
+
+    def database(self) -> Database:
+        """A new connection, which the caller closes."""
+        return Database(self.settings, self.timeout)
 
     @property
     def state(self) -> SyncState:

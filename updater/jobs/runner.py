@@ -21,7 +21,7 @@ from updater.logs.shipper import Shipper
 from updater.monitor.cycle import Cycle, CycleResult
 from updater.monitor.gkm_api import GkmApi
 from updater.progress import Progress
-from updater.reconcile.results import NoRoll, RollResult
+from updater.reconcile.results import CauseCount, NoRoll, RollResult
 from updater.reconcile.roll import Roll
 from updater.search.aliases import read_family
 from updater.search.lease import Busy
@@ -39,6 +39,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     roll: RollResult | NoRoll | None = None
     monitor: CycleResult | None = None
     rollback: dict[str, str] | None = None
+    causes: list[CauseCount] = []
 
 
 class Runner:

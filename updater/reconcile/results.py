@@ -1,5 +1,6 @@
 """How a roll ended, and how far its differences have healed since."""
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
@@ -18,13 +19,33 @@ class RollResult(msgspec.Struct, rename="camel", kw_only=True):
     missing: int = 0
     extra: int = 0
     not_compared: tuple[str, ...] = ()
-    # How many GeoKrety differ in each compared field.
+    # How many unsync records differ in each compared field.
     fields: dict[str, int] = {}
+    # Keys that the query gives more than once, and rows that it gives with no key.
+    duplicates: int = 0
+    null_keys: int = 0
+    # Records whose differences are all accepted. They count under no verdict.
+    accepted: int = 0
+    # Cases that opened and closed since the roll before.
+    new: int = 0
+    healed: int = 0
+    trend: Literal["growing", "steady", "shrinking"] = "steady"
+    previous_unsync: int | None = None
+    # By field, the open cases in which this roll could not compare a field that was wrong.
+    unverified: dict[str, int] = {}
 
     @property
     def differences(self) -> dict[str, int]:
         """By measure: each compared field, and presence."""
-        return self.fields | {PRESENCE: self.missing + self.extra}
+        totals = Counter(self.fields)
+        totals.update(self.unverified)
+        totals.update({PRESENCE: self.missing + self.extra})
+        return dict(totals)
+
+    @property
+    def compared_nothing(self) -> bool:
+        """No record was on both sides, so no field is known to be right."""
+        return self.analyzed > 0 and self.analyzed == self.missing + self.pending
 
 
 class NoRoll(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -38,6 +59,8 @@ class FinishedRoll(msgspec.Struct, rename="camel"):
     index: str
     ended_at: float
     seconds: float
+    # With those that were pending or accepted. Earlier releases did not store it.
+    open_cases: int | None = None
 
 
 class Completion(msgspec.Struct, rename="camel"):
@@ -47,5 +70,33 @@ class Completion(msgspec.Struct, rename="camel"):
 
     @classmethod
     def at_end_of(cls, roll: RollResult) -> "Completion":
-        shares = {measure: 0.0 if count else 1.0 for measure, count in roll.differences.items()}
-        return cls(roll.roll_id, shares, "converging" if roll.unsync else "converged")
+        shares = {measure: healed_share(roll, measure, count) for measure, count in roll.differences.items()}
+        return cls(roll.roll_id, shares, "converging" if roll.unsync or roll.unverified else "converged")
+
+
+def healed_share(roll: RollResult, measure: str, unhealed: int) -> float:
+    if total := roll.differences[measure]:
+        return max(0, total - unhealed) / total
+    return 0.0 if roll.compared_nothing and roll.unsync and not roll.pending and roll.analyzed > 1 else 1.0
+
+
+class Example(msgspec.Struct, rename="camel"):
+    """One record of a cause. `label` is its id as people know it; a side that lacks the record has None."""
+
+    record_id: str
+    label: str
+    database: str | None
+    mirror: str | None
+
+
+class CauseCount(msgspec.Struct, rename="camel"):
+    """A cause as it is reported. `accepted` is the part of `count` that is accepted."""
+
+    id: str
+    kind: str
+    field: str
+    count: int
+    accepted: int
+    since: str
+    summary: str
+    examples: list[Example]

@@ -9,7 +9,7 @@ from redis import Redis
 from updater.clock import DAY, Clock
 from updater.reconcile.cases import Case
 from updater.reconcile.fencing import Fence
-from updater.reconcile.results import Completion, FinishedRoll
+from updater.reconcile.results import CauseCount, Completion, FinishedRoll
 
 OK_PREFIX, KO_PREFIX = "gkm_sync_ok_", "gkm_sync_ko_"
 _CASES, _STUCK, _RUNNING = "updater:cases", "updater:stuck", "updater:running-roll"
@@ -47,6 +47,13 @@ class SyncState:
         """Of `ok` and `ko` keys and of `stuck` cases, with no scan."""
         ok, ko, stuck = self.redis.pipeline().get("updater:ok-count").zcard(_CASES).zcard(_STUCK).execute()
         return {"ok": int(ok or 0), "ko": ko, "stuck": stuck}
+
+    def accepted_count(self) -> int:
+        """Of the open cases, those whose differences are all accepted."""
+        return int(self.redis.zcard("updater:accepted"))
+
+    def causes(self) -> list[CauseCount]:
+        return []
 
     def stuck_since(self, moment: float) -> int:
         return int(self.redis.zcount(_STUCK, moment, "+inf"))
