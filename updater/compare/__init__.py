@@ -1,0 +1,1 @@
+"""Compares rows with documents and explains their differences. Nothing here talks to a server."""

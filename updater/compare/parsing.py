@@ -1,0 +1,107 @@
+"""Reads the ways in which a number, a time or a list can be written. Each function raises one of UNREADABLE."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from updater.clock import DAY, HOUR, MINUTE
+
+UNREADABLE = (ValueError, TypeError, ArithmeticError, LookupError, AttributeError, RecursionError)
+MICROSECONDS = 1_000_000
+
+parse_json = msgspec.json.Decoder(float_hook=Decimal).decode
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_NUMBER = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.ASCII | re.IGNORECASE)
+_FRACTION = re.compile(r":\d\d[.,](\d+)")
+_ZONE_NAME = re.compile(r" ?(UTC|GMT)$|\[.*\]$")
+_ARRAY_TOKEN = re.compile(r'\s*(?:([{},])|"((?:[^"\\]|\\.)*)"|([^{},"]+))', re.DOTALL)
+_POSTGRES_INTERVAL = re.compile(
+    r"(?:([-+]?\d+) years? ?)?(?:([-+]?\d+) mons? ?)?(?:([-+]?\d+) days?,? ?)?(?:([-+]?)(\d+):(\d+):([\d.]+))?"
+)
+_ISO_INTERVAL = re.compile(
+    r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T()(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?"
+)
+
+
+def parse_number(value: Any) -> Decimal:
+    kind = type(value)
+    if kind is Decimal or kind is int or (kind is str and _NUMBER.fullmatch(value)):
+        return Decimal(value)
+    if kind is float:
+        return Decimal(repr(value))
+    raise ValueError("not a number")
+
+
+def parse_money(value: Any) -> Decimal:
+    """Also reads PostgreSQL's `-$1,200.75`."""
+    return parse_number(value.replace("$", "").replace(",", "") if type(value) is str and "$" in value else value)
+
+
+def parse_datetime(text: str) -> datetime:
+    """A time with no zone is read as UTC, as the engine does."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = datetime.fromisoformat(_ZONE_NAME.sub("", text.strip().upper()).replace("/", "-"))
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def parse_instant(value: Any, near: int = 0) -> tuple[int, int]:
+    """Returns microseconds since 1970, and the value's precision in microseconds.
+
+    A number may count seconds, milliseconds or microseconds, so the reading closest to `near` wins.
+    """
+    if type(value) is str and not _NUMBER.fullmatch(value):
+        fraction = _FRACTION.search(value)
+        digits = len(fraction[1]) if fraction else 0
+        return (parse_datetime(value) - _EPOCH) // _MICROSECOND, 10 ** max(6 - digits, 0)
+    number = parse_number(value)
+    if number.adjusted() > 20:
+        raise ValueError("too large for a time")
+    unit = min((1000, MICROSECONDS, 1), key=lambda unit: abs(number * unit - near))
+    return round(number * unit), max(unit // 10 ** min(decimals(number), 6), 1)
+
+
+def parse_time_of_day(value: Any, near: int = 0) -> tuple[int, int]:
+    return parse_instant(f"1970-01-01T{value}" if type(value) is str and ":" in value else value, near)
+
+
+def parse_interval(value: Any) -> Decimal:
+    """Returns seconds. A month has 30 days, as it has when PostgreSQL compares intervals."""
+    match = type(value) is str and value and (_POSTGRES_INTERVAL.fullmatch(value) or _ISO_INTERVAL.fullmatch(value))
+    if not match:
+        return parse_number(value)
+    years, months, days, hours, minutes, seconds = (Decimal(match[group] or 0) for group in (1, 2, 3, 5, 6, 7))
+    time = hours * HOUR + minutes * MINUTE + seconds
+    return ((years * 12 + months) * 30 + days) * DAY + (-time if match[4] == "-" else time)
+
+
+def parse_list(text: str) -> list[Any]:
+    """Reads a JSON array, or PostgreSQL's `{a,"b c",NULL}`."""
+    if text.startswith("["):
+        return list(parse_json(text))
+    if not (text.startswith("{") and text.endswith("}")):
+        raise ValueError("not a list")
+    open_lists: list[list[Any]] = [[]]
+    for mark, quoted, bare in _ARRAY_TOKEN.findall(text):
+        if mark == "{":
+            open_lists.append([])
+        elif mark == "}":
+            closed = open_lists.pop()
+            open_lists[-1].append(closed)
+        elif bare:
+            open_lists[-1].append(None if bare.strip().upper() == "NULL" else bare.strip())
+        elif not mark:
+            open_lists[-1].append(re.sub(r"\\(.)", r"\1", quoted, flags=re.DOTALL))
+    [[items]] = open_lists
+    return list(items)
+
+
+def decimals(number: Decimal) -> int:
+    """How many digits are written after the point."""
+    return max(-int(number.as_tuple().exponent), 0)
