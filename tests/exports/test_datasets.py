@@ -111,7 +111,7 @@ def test_hash_follows_each_file_and_nothing_else(define):
         ({"dataset": []}, "expected a JSON object"),
         ({"dataset": {"idkey": "id"}}, "unknown key 'idkey'"),
         ({"dataset": {"idKey": ""}}, "idKey must name"),
-        ({"dataset": {"idKey": "id", "format": "csv"}}, "format is 'csv'"),
+        ({"dataset": {"idKey": "id", "format": "xlsx"}}, "format is 'xlsx'"),
         ({"mapping": FIELDS}, "mapping.json: unknown key 'properties'"),
         ({"mapping": {"settings": []}}, "settings must be an object"),
         ({"mapping": {"settings": {"codec": "a", "index.codec": "b"}}}, "codec is given twice"),

@@ -1,21 +1,26 @@
 """Finds a dataset's folder and reads what it says: id key, format, mapping and transform."""
 
+import codecs
 import hashlib
 import json
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
+from updater import Skip
+from updater.compare.options import CompareOptions
 from updater.errors import UsageError
+from updater.exports.description import FORMATS as FORMATS
+from updater.exports.description import parse_description, unknown_keys
 from updater.resources import shipped_folder
+from updater.words import Words
 
-Transform = Callable[[dict[str, Any]], dict[str, Any]]
+Transform = Callable[[dict[str, Any]], dict[str, Any] | Skip]
 
-FORMATS = ("json", "gkm-xml")
 _FILES = ("dataset.json", "mapping.json", "transform.py")
 # Objects that may stand at the root of a mapping, beside those whose name starts with an underscore.
 _ROOT_OBJECTS = ("properties", "runtime", "derived", "composite", "context_aware_grouping")
@@ -26,14 +31,33 @@ class Dataset:
     name: str
     folder: Path
     id_key: str
+    """The first of `id_keys`."""
     format: str
     settings: dict[str, Any]
     """Index settings by dotted key, without the `index.` prefix."""
     mappings: dict[str, Any]
-    """Without a type level. Empty means that every field is mapped dynamically."""
+    """Without a type level. Empty means that the types are worked out from the export."""
     transform: Transform | None
     definition_hash: str
     """Changes with any of the three files, so that an unchanged export is loaded again."""
+    id_keys: tuple[str, ...] = ()
+    """The dotted paths of the id's parts. Never empty once built."""
+    id_separator: str = ":"
+    records_at: str | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    """This and the next three are for CSV. None leaves the choice to the file."""
+    quoting: str | None = None
+    decimal_mark: str | None = None
+    date_order: str | None = None
+    compare: dict[str, CompareOptions] = field(default_factory=dict)
+    query: Path | None = None
+    """The folder's query.sql."""
+    words: Words = field(default_factory=Words)
+
+    def __post_init__(self) -> None:
+        if self.id_keys[:1] != (self.id_key,):
+            object.__setattr__(self, "id_keys", (self.id_key,))
 
 
 def find_dataset(name: str, mappings_dir: Path | None) -> Dataset:
@@ -52,10 +76,11 @@ def find_dataset(name: str, mappings_dir: Path | None) -> Dataset:
 
     if contents["dataset.json"] is None:
         problems.append(f'{folder} has no dataset.json. Add one, such as {{"idKey": "id"}}.')
-    description = parsed("dataset.json", _parse_description, {})
+    description = parsed("dataset.json", lambda content: parse_description(_parse_object(content)), {})
     settings, mappings = parsed("mapping.json", _parse_mapping, ({}, {}))
     if description:
-        mappings = parsed("mapping.json", lambda _: _without_type_level(mappings, description.get("type")), {})
+        type_name = description.pop("type", None)
+        mappings = parsed("mapping.json", lambda _: _without_type_level(mappings, type_name), {})
     transform = parsed("transform.py", lambda source: _import_transform(source, folder / "transform.py"), None)
     if problems:
         raise UsageError(*problems)
@@ -63,12 +88,31 @@ def find_dataset(name: str, mappings_dir: Path | None) -> Dataset:
     return Dataset(
         name=name,
         folder=folder,
-        id_key=description["idKey"],
-        format=description.get("format", "json"),
+        id_key=description["id_keys"][0],
+        format=description.pop("format", "json"),
         settings=settings,
         mappings=mappings,
         transform=transform,
         definition_hash=hashlib.sha256(digests).hexdigest(),
+        query=folder / "query.sql" if (folder / "query.sql").exists() else None,
+        **description,
+    )
+
+
+def dataset_for_file(stream: IO[bytes], id_keys: Sequence[str], mappings: dict[str, Any]) -> Dataset:
+    """A dataset with no folder, for a JSON or CSV export. The stream must be seekable, and is left at its start."""
+    head = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+    stream.seek(0)
+    return Dataset(
+        name="export",
+        folder=Path(),
+        id_key=id_keys[0],
+        format="json" if head.startswith((b"[", b"{")) else "csv",
+        settings={},
+        mappings=mappings,
+        transform=None,
+        definition_hash="",
+        id_keys=tuple(id_keys),
     )
 
 
@@ -114,28 +158,10 @@ def _parse_object(content: bytes) -> dict[str, Any]:
     return value
 
 
-def _unknown_keys(given: dict[str, Any], *known: str) -> list[str]:
-    return [f"unknown key {key!r}; the keys are {', '.join(known)}." for key in given if key not in known]
-
-
-def _parse_description(content: bytes) -> dict[str, Any]:
-    description = _parse_object(content)
-    problems = _unknown_keys(description, "idKey", "format", "type")
-    if not (isinstance(description.get("idKey"), str) and description["idKey"]):
-        problems.append('idKey must name the field that identifies a record, such as "id".')
-    if description.get("format", "json") not in FORMATS:
-        problems.append(f"format is {description['format']!r}; expected json (also for JSON Lines) or gkm-xml.")
-    if not isinstance(description.get("type"), str | None):
-        problems.append("type must be a string: the name of the type level in mapping.json.")
-    if problems:
-        raise UsageError(*problems)
-    return description
-
-
 def _parse_mapping(content: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
     body = _parse_object(content)
     sections = ("settings", "mappings")
-    problems = _unknown_keys(body, *sections)
+    problems = unknown_keys(body, *sections)
     problems += [f"{key} must be an object, {{...}}." for key in sections if not isinstance(body.get(key, {}), dict)]
     if problems:
         raise UsageError(*problems)

@@ -1,17 +1,19 @@
 """An export's records in its dataset's format, transformed and given their ids."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
+from itertools import count, repeat
 from typing import IO, Any, NamedTuple
 
+from updater import SKIP
 from updater.clock import from_iso
 from updater.exports.datasets import Dataset
 from updater.exports.gkm_xml import GkmXml
+from updater.exports.ids import MAX_ID_BYTES, id_text, joined_id, value_at
 from updater.exports.json_records import read_json_records
 
-_MAX_ID_BYTES = 512
+Usable = tuple[int, str, dict[str, Any]]
+"""A record's position, id and document."""
 
 
 class Rejection(NamedTuple):
@@ -30,7 +32,13 @@ class Records:
     """Iterate once: gives (position, id, document) for a usable record, and a Rejection for any other."""
 
     def __init__(self, dataset: Dataset, stream: IO[bytes]) -> None:
+        self.left_out = 0
+        """How many records the transform has skipped so far."""
+        self.reading_key = b""
         self._dataset = dataset
+        self._transform = dataset.transform
+        # Most ids are one top-level field, which is worth a short cut.
+        self._plain_key = dataset.id_key if len(dataset.id_keys) == 1 and "." not in dataset.id_key else None
         self._raw: Iterable[object] = (
             GkmXml(stream) if dataset.format == "gkm-xml" else read_json_records(stream, id_key=dataset.id_key)
         )
@@ -43,33 +51,45 @@ class Records:
                 return from_iso(self._raw.dated)
         return None
 
-    def __iter__(self) -> Iterator[tuple[int, str, dict[str, Any]] | Rejection]:
-        transform, id_key = self._dataset.transform, self._dataset.id_key
-        for position, record in enumerate(self._raw, 1):
-            if not isinstance(record, dict):
-                yield Rejection(position, None, "it is not an object")
-                continue
-            given_id = record.get(id_key)
+    def __iter__(self) -> Iterator[Usable | Rejection]:
+        return filter(None, map(self.convert, count(1), self.raw()))
+
+    def raw(self) -> Iterator[object]:
+        """Each record as it was read, before the transform and the id."""
+        return iter(self._raw)
+
+    def convert(self, position: int, raw: object) -> Usable | Rejection | None:
+        """None if the transform leaves the record out. May change `raw` in place."""
+        if not isinstance(raw, dict):
+            return Rejection(position, None, "it is not an object")
+        if self._transform is None:
+            document = raw
+            document_id = id_text(raw.get(self._plain_key)) if self._plain_key else self._id(self._id_parts(raw))
+        else:
+            given = self._id_parts(raw)
             try:
-                document = transform(record) if transform else record
+                transformed = self._transform(raw)
             except Exception as error:
-                yield Rejection(position, _id_text(given_id), f"the transform failed: {error!r}"[:300])
-                continue
-            if not isinstance(document, dict):
-                yield Rejection(position, _id_text(given_id), "the transform returned no object")
-            elif (document_id := _id_text(document.get(id_key, given_id))) is None:
-                yield Rejection(position, None, f"it has no usable {id_key!r}: expected a text or a number")
-            elif len(document_id.encode(errors="replace")) > _MAX_ID_BYTES:
-                # The engine would fail the whole request for it.
-                yield Rejection(position, document_id, f"its id is over {_MAX_ID_BYTES} bytes")
-            else:
-                yield position, document_id, document
+                return Rejection(position, self._id(given), f"the transform failed: {error!r}"[:300])
+            if transformed is SKIP:
+                self.left_out += 1
+                return None
+            if not isinstance(transformed, dict):
+                return Rejection(position, self._id(given), "the transform returned no object")
+            document = transformed
+            document_id = self._id(self._id_parts(document, given))
+        if document_id is None:
+            keys = " and ".join(map(repr, self._dataset.id_keys))
+            return Rejection(position, None, f"it has no usable {keys}: expected a text or a number")
+        if len(document_id.encode(errors="replace")) > MAX_ID_BYTES:
+            # The engine would fail the whole request for it.
+            return Rejection(position, document_id, f"its id is over {MAX_ID_BYTES} bytes")
+        # The engine rejects a document that has this field.
+        document.pop("_id", None)
+        return position, document_id, document
 
+    def _id_parts(self, record: dict[str, Any], defaults: Iterable[object] = repeat(None)) -> list[object]:
+        return list(map(value_at, repeat(record), self._dataset.id_keys, defaults))
 
-def _id_text(value: object) -> str | None:
-    if type(value) is int:
-        return str(value)
-    if isinstance(value, Decimal):
-        # Data frames write the id 7 as 7.0.
-        return re.sub(r"\.0+$", "", str(value))
-    return value if isinstance(value, str) and value.strip() else None
+    def _id(self, parts: list[object]) -> str | None:
+        return joined_id(parts, self._dataset.id_separator)

@@ -1,0 +1,59 @@
+"""Finds a record's id, and spells it as the text of a document's `_id`."""
+
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+MAX_ID_BYTES = 512
+
+# How MongoDB's Extended JSON wraps values.
+_WRAPPED_TEXTS = ("$oid", "$uuid")
+_WRAPPED_NUMBERS = ("$numberInt", "$numberLong", "$numberDouble", "$numberDecimal")
+
+
+def value_at(record: object, path: str, default: object = None) -> Any:
+    """The value at a dotted path. At each level, a key with that very name wins."""
+    if not isinstance(record, dict):
+        return default
+    if path in record:
+        return record[path]
+    dot = len(path)
+    while (dot := path.rfind(".", 0, dot)) > 0:
+        if (value := value_at(record.get(path[:dot]), path[dot + 1 :], default)) is not default:
+            return value
+    return default
+
+
+def joined_id(parts: Sequence[object], separator: str) -> str | None:
+    """None if any part is unusable."""
+    texts = [text for part in parts if (text := id_text(part)) is not None]
+    return separator.join(texts) if len(texts) == len(parts) else None
+
+
+def id_text(value: object) -> str | None:
+    """Text stays as it is, and a number has one spelling: 30, 30.0 and 3E+1 all give `30`. None if it is no id."""
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, str):
+        return value if value.strip() else None
+    if isinstance(value, Decimal | float):
+        return _number_text(str(value))
+    if isinstance(value, dict) and len(value) == 1:
+        [(wrapper, inner)] = value.items()
+        if wrapper in _WRAPPED_NUMBERS:
+            return _number_text(str(inner))
+        if wrapper in _WRAPPED_TEXTS:
+            return id_text(inner)
+    return None
+
+
+def _number_text(spelling: str) -> str | None:
+    try:
+        number = Decimal(spelling)
+    except InvalidOperation:
+        return None
+    # Written out, 1e999999999 would take a gigabyte.
+    if not number.is_finite() or abs(number.adjusted()) > MAX_ID_BYTES:
+        return None
+    text = f"{number:f}" if number else "0"
+    return text.rstrip("0").removesuffix(".") if "." in text else text
