@@ -1,0 +1,147 @@
+"""Streams the records of every XML shape that GeoKrety and GKM export, each as the basic export's attributes."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+from lxml import etree
+
+from updater.errors import ExportRefused
+from updater.exports.limits import MAX_DEPTH, MAX_RECORD_BYTES, quote_start
+
+Record = dict[str, str]
+
+_CHUNK_BYTES = 64 * 1024
+# Paths within a record. Each nested move has a distance too, so the whole path counts.
+_TEXTS = {
+    ("name",): "name",
+    ("owner",): "ownername",
+    ("distancetraveled",): "dist",
+    ("distancetravelled",): "dist",
+    ("missing",): "missing",
+    ("state",): "state",
+    ("waypoints", "waypoint"): "waypoint",
+}
+_ATTRIBUTES: dict[tuple[str, ...], dict[str, str]] = {
+    ("owner",): {"id": "owner_id"},
+    ("type",): {"id": "type"},
+    ("position",): {"latitude": "lat", "longitude": "lon"},
+}
+# A `geokret` anywhere else, as in `moves`, is not a record.
+_PARENTS_OF_RECORDS = (["gkxml"], ["gkxml", "geokrety"])
+
+
+class GkmXml:
+    """Iterate once. `dated` is the date that the export gives itself, known from the first record on."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.dated: str | None = None
+
+    def __iter__(self) -> Iterator[Record]:
+        # PHP scripts often print a blank line ahead of the declaration, which XML forbids.
+        chunk = self._stream.read(_CHUNK_BYTES).lstrip()
+        collector: Any = _Collector(chunk)
+        parser = etree.XMLParser(target=collector, no_network=True, huge_tree=True)
+        bytes_in_record = 0
+        try:
+            while chunk:
+                parser.feed(chunk)
+                self.dated = collector.dated
+                bytes_in_record = 0 if collector.finished or collector.ended_other else bytes_in_record + len(chunk)
+                collector.ended_other = False
+                if bytes_in_record > MAX_RECORD_BYTES:
+                    raise ExportRefused(
+                        f"One record of the export is over {MAX_RECORD_BYTES // 2**20} MiB; no GeoKret is. "
+                        "Check the URL."
+                    )
+                yield from collector.finished
+                collector.finished.clear()
+                chunk = self._stream.read(_CHUNK_BYTES)
+            parser.close()
+        except etree.XMLSyntaxError as error:
+            raise _malformed(error) if collector.has_root else collector.not_an_export() from None
+        yield from collector.finished
+
+
+class _Collector:
+    """The parser's target. No tree is built, which is quicker and keeps memory flat."""
+
+    def __init__(self, head: bytes) -> None:
+        self.finished: list[Record] = []
+        self.dated: str | None = None
+        self.has_root = False
+        # An element outside the records, such as a move, has ended.
+        self.ended_other = False
+        self._head = head
+        self._path: list[str] = []
+        self._record: Record = {}
+        self._details: Record = {}
+        # The length of the path at the open record, or 0 outside one.
+        self._record_depth = 0
+        self._text: list[str] = []
+        self.data = self._text.append
+
+    def doctype(self, name: str, *_: object) -> None:
+        """Called ahead of the declarations inside it, so none of them is read."""
+        if name != "gkxml":
+            raise self.not_an_export()
+        raise ExportRefused("The export has a DOCTYPE, whose entities are never expanded; remove it.")
+
+    def start(self, tag: str, attributes: Record) -> None:
+        path = self._path
+        if tag == "geokret" and path in _PARENTS_OF_RECORDS:
+            # With no attributes, lxml gives a shared mapping that cannot be changed.
+            self._record, self._record_depth = attributes or {}, len(path) + 1
+        else:
+            self._start_other(tag, attributes)
+        path.append(tag)
+        self._text.clear()
+
+    def end(self, tag: str) -> None:
+        if len(self._path) == self._record_depth:
+            self._record.setdefault("name", "".join(self._text))
+            if self._details:
+                self._record.update(self._details)
+                self._details.clear()
+            self.finished.append(self._record)
+            self._record_depth = 0
+        elif self._record_depth:
+            if name := _TEXTS.get(tuple(self._path[self._record_depth :])):
+                self._details.setdefault(name, "".join(self._text))
+        elif tag in ("error", "errors") and self._path[1:2] == ["errors"]:
+            said = quote_start("".join(self._text).encode())
+            raise ExportRefused(f"GKM answered with an error instead of an export: {said}. Try again later.")
+        else:
+            self.ended_other = True
+        self._path.pop()
+
+    def close(self) -> None:
+        pass
+
+    def not_an_export(self) -> ExportRefused:
+        came = f"it starts with {quote_start(self._head)}" if self._head else "it is empty"
+        return ExportRefused(f"This is not a GKM export: expected XML with a <gkxml> root, but {came}. Check the URL.")
+
+    def _start_other(self, tag: str, attributes: Record) -> None:
+        if len(self._path) >= MAX_DEPTH:
+            raise ExportRefused(
+                f"The export nests elements more than {MAX_DEPTH} deep; no GKM export does. Check the URL."
+            )
+        if self._record_depth:
+            # A record's own text is what stands ahead of its first child.
+            self._record.setdefault("name", "".join(self._text))
+            for attribute, name in _ATTRIBUTES.get((*self._path[self._record_depth :], tag), {}).items():
+                self._details[name] = attributes.get(attribute, "")
+        elif not self._path:
+            if tag != "gkxml":
+                raise self.not_an_export()
+            self.has_root, self.dated = True, attributes.get("update") or attributes.get("date")
+        elif tag == "gkxml":
+            raise ExportRefused("The export has a <gkxml> inside its <gkxml>; expected a single export.")
+
+
+def _malformed(error: etree.XMLSyntaxError) -> ExportRefused:
+    return ExportRefused(
+        f"The export is cut short or is not well-formed XML: {' '.join(error.msg.split())[:200]}. "
+        "It may have been read while it was rewritten; try again."
+    )
