@@ -33,8 +33,8 @@ def monitor(*, dry_run: bool, local: bool, as_json: bool) -> None:
     _perform(needs, lambda runner, report: runner.monitor(report, dry_run=dry_run), local, as_json)
 
 
-def rollback(*, local: bool, as_json: bool) -> None:
-    _perform(Needs((ENGINE,)), Runner.roll_back, local, as_json)
+def rollback(*, local: bool, as_json: bool, to: str | None = None) -> None:
+    _perform(Needs((ENGINE,)), lambda runner, report: runner.roll_back(report, to), local, as_json)
 
 
 def _perform(needs: Needs, job: Callable[[Runner, Report], None], local: bool, as_json: bool) -> Report:

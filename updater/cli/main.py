@@ -38,7 +38,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON value instead
 Local = Annotated[
     bool, typer.Option("--local", help="Use the local stack's search engine and Redis, and keep their data.")
 ]
-AcceptDrop = Annotated[bool, typer.Option("--accept-drop", help="Accept fewer records than are live, this once.")]
+AcceptDrop = Annotated[
+    bool, typer.Option("--accept-drop", help="Waive the threshold and the content guard, this once.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Validate the export, and leave the alias alone.")]
 FailOnUnsync = Annotated[
     bool, typer.Option("--fail-on-unsync", help="Exit with 4 if the roll finds an unsync GeoKret.")
@@ -162,11 +164,29 @@ def explain(
 
 
 @app.command()
-def rollback(local: Local = False, as_json: Json = False) -> None:
+def diff(
+    old: Annotated[str | None, typer.Argument(help="An index of the alias.")] = None,
+    new: Annotated[str | None, typer.Argument(help="Another one.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write every change to this .csv or .jsonl file.")] = None,
+    local: Local = False,
+    as_json: Json = False,
+) -> None:
+    """Show what changed between two loads, or what a refused export would change."""
+    from updater.cli import diff
+
+    diff.diff(old=old, new=new, out=out, local=local, as_json=as_json)
+
+
+@app.command()
+def rollback(
+    local: Local = False,
+    as_json: Json = False,
+    to: Annotated[str | None, typer.Option(metavar="INDEX", help="This kept index, not the previous one.")] = None,
+) -> None:
     """Point the alias at the previous index, and hold it there."""
     from updater.cli import jobs
 
-    jobs.rollback(local=local, as_json=as_json)
+    jobs.rollback(local=local, as_json=as_json, to=to)
 
 
 @app.command()

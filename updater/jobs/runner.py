@@ -87,11 +87,11 @@ class Runner:
                 log.info("%s", busy)
                 report.monitor = CycleResult("busy")
 
-    def roll_back(self, report: Report) -> None:
+    def roll_back(self, report: Report, to: str | None = None) -> None:
         with self._job():
             try:
                 with self._turn() as turn:
-                    hold = roll_back(self.services.engine, turn.lease, turn.journal, self._settings.alias)
+                    hold = roll_back(self.services.engine, turn.lease, turn.journal, self._settings.alias, to)
                     report.rollback = hold.data
             except Busy as busy:
                 log.warning("Nothing was rolled back. %s", busy)

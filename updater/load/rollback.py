@@ -1,4 +1,4 @@
-"""Points the alias back at the previous index, and holds it there."""
+"""Points the alias back at a former index, and holds it there."""
 
 import logging
 
@@ -8,35 +8,52 @@ from updater.logs.lines import event
 from updater.manifest.history import ROLLBACK
 from updater.manifest.journal import Journal
 from updater.manifest.records import Record
-from updater.search.aliases import Family, move_alias, read_family, update_meta
+from updater.search.aliases import Family, Index, move_alias, read_family, update_meta
 from updater.search.engine import Engine
 from updater.search.lease import Lease
 
 log = logging.getLogger(__name__)
 
 
-def roll_back(engine: Engine, lease: Lease, journal: Journal, alias: str) -> Record:
+def roll_back(engine: Engine, lease: Lease, journal: Journal, alias: str, to: str | None = None) -> Record:
     """Returns the hold, whose data names the `index` that is now live and the one it `replaced`."""
     family = read_family(engine, alias)
     hold = journal.hold()
-    if hold is None or not is_unfinished(hold, family):
-        previous = previous_indices(family)
-        if family.live is None or not previous:
-            raise UsageError(
-                f"No previous index of {alias} is kept, so there is nothing to roll back to. "
-                "Set ES_KEEP_PREVIOUS=1 to keep one from the next load on."
-            )
+    if hold is None or not is_unfinished(hold, family) or to not in (None, hold.data["index"]):
+        target = _choose_target(family, to)
+        assert family.live is not None
         # Written first: after a crash, a moved alias with no hold would be undone by the next load.
         hold = journal.record(
             ROLLBACK,
             family.live.meta.export_hash,
             "SKIPPED",
             outcome="rolled-back",
-            index=previous[0].name,
+            index=target.name,
             replaced=family.live.name,
         )
     finish(engine, lease, hold, family)
     return hold
+
+
+def _choose_target(family: Family, name: str | None) -> Index:
+    """By name, an index that an earlier rollback left can be chosen too. One that never went live cannot."""
+    were_live = [index for index in reversed(family.own) if index.meta.was_live and index not in family.serving]
+    kept = previous_indices(family) if name is None else were_live
+    if family.live is None or not kept:
+        raise UsageError(
+            f"No previous index of {family.alias} is kept, so there is nothing to roll back to. "
+            "Set ES_KEEP_PREVIOUS=1 to keep one from the next load on."
+        )
+    for index in kept:
+        if name in (None, index.name):
+            return index
+    if name == family.live.name:
+        problem = "is live already"
+    elif any(index.name == name for index in family.own):
+        problem = "never went live, so it may be incomplete (`updater load --accept-drop` accepts a refused export)"
+    else:
+        problem = f"is not an index of {family.alias}"
+    raise UsageError(f"--to {name!r} {problem}. Choose one of: {', '.join(index.name for index in kept)}.")
 
 
 def is_unfinished(hold: Record, family: Family) -> bool:
@@ -48,6 +65,8 @@ def finish(engine: Engine, lease: Lease, hold: Record, family: Family) -> None:
     lease.check()
     if family.live:
         update_meta(engine, family.live, rolled_back=True)
+    if target := family.named(hold.data["index"]):
+        update_meta(engine, target, rolled_back=False)
     move_alias(engine, family, hold.data["index"])
     log.warning(
         "Rolled %s back from %s to %s; loads are skipped until `updater load --force`",

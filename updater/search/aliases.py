@@ -30,6 +30,9 @@ class IndexMeta(msgspec.Struct, rename="camel", kw_only=True):
     fetched_at: float = 0
     was_live: bool = False
     rolled_back: bool = False
+    refused: bool = False
+    # How many seconds before the export that it replaced this one is dated.
+    older_by: float = 0
 
     def export_age(self, now: float) -> float:
         """Seconds since the export's own date or since its content was first seen, whichever is longer."""

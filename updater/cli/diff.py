@@ -1,0 +1,127 @@
+"""diff: what changed between two loads, or what a refused export would change."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from updater.cli.output import print_csv, print_json, print_lines, print_table
+from updater.cli.wiring import ENGINE, Needs, invocation
+from updater.errors import UsageError
+from updater.load.difference import Change, Difference, changes_between, choose_indices, summarise
+from updater.manifest.history import History
+from updater.search.aliases import Family, Index, read_family
+
+_CSV_COLUMNS = ("recordId", "change", "field", "old", "new")
+_LONGEST_SHOWN_VALUE = 60
+_FIELDS_SHOWN = 30
+
+
+def diff(*, old: str | None, new: str | None, out: Path | None, local: bool, as_json: bool) -> None:
+    with invocation(Needs((ENGINE,)), local=local) as call:
+        if out and out.suffix.lower() not in (".csv", ".jsonl"):
+            raise UsageError(f"--out is {str(out)!r}; expected a name that ends in .csv or .jsonl")
+        services, alias = call.services, call.services.settings.alias
+        family = read_family(services.engine, alias)
+        pair = choose_indices(family, History(services.manifest, alias), old, new)
+        changes = changes_between(services.engine, *pair)
+        found = _write_and_summarise(out, pair, changes) if out else summarise(*pair, changes)
+        if as_json:
+            print_json(found)
+            return
+        print_lines(f"From {_describe(family, pair[0])} to {_describe(family, pair[1])}")
+        _print_difference(found)
+        if out:
+            print_lines("", f"Wrote every change to {out}")
+
+
+def _describe(family: Family, index: Index) -> str:
+    if index in family.serving:
+        return f"{index.name} (live)"
+    if index.meta.was_live:
+        return f"{index.name} ({'rolled back' if index.meta.rolled_back else 'previous'})"
+    return f"{index.name} ({'refused' if index.meta.refused else 'never live'})"
+
+
+def _print_difference(found: Difference) -> None:
+    print_lines(f"{found.added:,} added, {found.changed:,} changed, {found.removed:,} removed")
+    fields = list(found.fields)[:_FIELDS_SHOWN]
+    if fields:
+        print_lines("")
+        print_table(("Field", "Changed"), ((field, f"{found.fields[field]:,}") for field in fields))
+    if len(found.fields) > len(fields):
+        print_lines(f"and {len(found.fields) - len(fields):,} more, which --json lists")
+    if found.removed_ids:
+        more = f", and {found.removed_ids_not_shown:,} more, which --out writes" if found.removed_ids_not_shown else ""
+        print_lines("", f"Removed ids: {', '.join(map(_shorten, found.removed_ids))}{more}")
+    if found.examples:
+        print_lines("")
+        print_table(("Example", "Change", "Field", "Old", "New"), _example_rows(found.examples, fields))
+
+
+def _example_rows(examples: Iterable[Change], fields: list[str]) -> Iterator[list[str]]:
+    for change in examples:
+        about = [_shorten(change.record_id), change.change]
+        if change.change != "changed":
+            yield [*about, "", *(_shorten(_as_json(side)) if side else "-" for side in (change.old, change.new))]
+            continue
+        for field in filter(fields.__contains__, change.fields):
+            # As JSON, so that "5" differs from 5, and empty text from no value.
+            old, new = (_as_json(side[field]) if field in side else "-" for side in (change.old, change.new))
+            yield [*about, field, *_shorten_around_difference(old, new)]
+
+
+def _as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST_SHOWN_VALUE else f"{text[: _LONGEST_SHOWN_VALUE - 3]}..."
+
+
+def _shorten_around_difference(old: str, new: str) -> list[str]:
+    same = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    if same < _LONGEST_SHOWN_VALUE - 10:
+        return [_shorten(old), _shorten(new)]
+    return [_shorten(f"...{text[same - 20 :]}") for text in (old, new)]
+
+
+def _write_and_summarise(out: Path, pair: tuple[Index, Index], changes: Iterable[Change]) -> Difference:
+    """Written aside, so that a failure leaves an earlier file whole."""
+    try:
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".updater-") as folder:
+            lines, table = Path(folder, "changes.jsonl"), Path(folder, "changes.csv")
+            with lines.open("wb") as file:
+                file.writelines(msgspec.json.encode(change) + b"\n" for change in changes)
+            found = summarise(*pair, _read(lines))
+            if out.suffix.lower() == ".jsonl":
+                lines.replace(out)
+                return found
+            with table.open("w", encoding="utf-8-sig", newline="") as text, contextlib.redirect_stdout(text):
+                print_csv(_CSV_COLUMNS, _csv_rows(_read(lines)))
+            table.replace(out)
+            return found
+    except OSError as error:
+        raise UsageError(f"{out} cannot be written ({error.strerror}); choose another path") from None
+
+
+def _read(lines: Path) -> Iterator[Change]:
+    with lines.open("rb") as file:
+        yield from map(msgspec.json.Decoder(Change).decode, file)
+
+
+def _csv_rows(changes: Iterable[Change]) -> Iterator[list[object]]:
+    """A row for each changed field, and one for a record that was added or removed whole."""
+    for change in changes:
+        about = [change.record_id, change.change]
+        if change.change == "changed":
+            for field in change.fields:
+                yield [*about, field, *(_cell(side.get(field, "")) for side in (change.old, change.new))]
+        else:
+            yield [*about, "", *(_as_json(side) if side else "" for side in (change.old, change.new))]
+
+
+def _cell(value: object) -> object:
+    return value if type(value) in (str, int, float) else _as_json(value)
