@@ -11,8 +11,8 @@ from updater.cli.output import printable
 from updater.progress import Progress
 
 _STYLES = {logging.DEBUG: "dim", logging.WARNING: "yellow", logging.ERROR: "red", logging.CRITICAL: "red"}
-# One for each GeoKret: thousands of them would bury the summary. `updater unsync` lists them.
-_CROWDING_ACTIONS = ("unsync", "resynced", "stuck")
+# One line for each record or cause would bury the summary. `updater unsync` and `updater causes` list them.
+_CROWDING_ACTIONS = ("unsync", "resynced", "stuck", "accepted", "cause")
 
 
 class ReadableLines(logging.Handler):

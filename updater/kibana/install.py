@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
-import requests
 
+from updater import http_client
 from updater.clock import attempts
 from updater.errors import ServiceError, UsageError
 from updater.kibana.objects import as_ndjson, saved_objects
@@ -98,12 +98,12 @@ class _Kibana:
     def _check_ready(self) -> None:
         timeout = min(_STATUS_TIMEOUT_SECONDS, self._settings.es_timeout_seconds)
         reply = self._ask("GET", f"{self.address}/api/status", timeout=timeout)
-        if reply.status_code == 404:
+        if reply.status == 404:
             raise ServiceError(f"{self.address} has no /api/status. Check KIBANA_URL, and that it has any base path.")
         try:
             level = reply.json()["status"]["overall"]["level"]
         except (ValueError, LookupError, TypeError):
-            raise _NotYet(f"HTTP {reply.status_code}, which is not the status of a Kibana 8 or 9") from None
+            raise _NotYet(f"HTTP {reply.status}, which is not the status of a Kibana 8 or 9") from None
         # A plugin that has nothing to do with saved objects can keep Kibana degraded for good.
         if level not in ("available", "degraded"):
             raise _NotYet(f"its status is {level}")
@@ -113,7 +113,7 @@ class _Kibana:
         if self.space == self.address:
             return
         name, timeout = self._settings.kibana_space, self._settings.es_timeout_seconds
-        if self._ask("GET", f"{self.address}/api/spaces/space/{name}", timeout=timeout).status_code == 404:
+        if self._ask("GET", f"{self.address}/api/spaces/space/{name}", timeout=timeout).status == 404:
             raise UsageError(
                 f"Kibana at {self.address} has no space with the id {name!r}; create it, or mend KIBANA_SPACE."
             )
@@ -125,40 +125,39 @@ class _Kibana:
             files={"file": ("updater.ndjson", ndjson.encode(), "application/ndjson")},
             timeout=self._settings.es_timeout_seconds,
         )
-        if not reply.ok:
+        if reply.status >= 400:
             raise self._refusal(reply, "Check that it is 8.13 or later, KIBANA_URL and KIBANA_SPACE")
         try:
-            return msgspec.json.decode(reply.content, type=_ImportReply)
+            return msgspec.json.decode(reply.body, type=_ImportReply)
         except msgspec.DecodeError:
             raise ServiceError(f"{self.address} did not answer the import as Kibana does; check KIBANA_URL.") from None
 
-    def _ask(self, method: str, url: str, **options: Any) -> requests.Response:
+    def _ask(self, method: str, url: str, **options: Any) -> http_client.Reply:
         headers = {"kbn-xsrf": "true", **_authorization(self._settings)}
         try:
-            # A redirect would turn the import into a GET, or lead to a login page that answers 200.
-            reply = requests.request(method, url, headers=headers, allow_redirects=False, **options)
-        except requests.exceptions.SSLError:
+            reply = http_client.request(method, url, headers=headers, **options)
+        except http_client.TlsFailed:
             raise ServiceError(
                 f"No trusted TLS connection to Kibana at {self.address}. Check that it speaks https; for a private "
                 "authority, name its certificate file in REQUESTS_CA_BUNDLE."
             ) from None
-        except (requests.RequestException, ValueError) as error:
-            raise _NotYet(type(error).__name__) from None
-        if reply.status_code in _STARTING_STATUSES:
-            raise _NotYet(f"HTTP {reply.status_code}")
-        if reply.is_redirect:
+        except http_client.RequestFailed as error:
+            raise _NotYet(str(error)) from None
+        if reply.status in _STARTING_STATUSES:
+            raise _NotYet(f"HTTP {reply.status}")
+        if 300 <= reply.status < 400 and "Location" in reply.headers:
             target = public_url(reply.headers["Location"].partition("?")[0])
             raise UsageError(f"{self.address} redirects to {target}; set KIBANA_URL to Kibana's own address.")
-        if reply.status_code in (401, 403):
+        if reply.status in (401, 403):
             raise self._refusal(reply, f"{_LOGIN}; that user must be allowed to manage saved objects")
         return reply
 
-    def _refusal(self, reply: requests.Response, way_out: str) -> ServiceError:
+    def _refusal(self, reply: http_client.Reply, way_out: str) -> ServiceError:
         try:
             said = f": {str(reply.json()['message'])[:300].rstrip('.')}"
         except (ValueError, LookupError, TypeError):
             said = ""
-        return ServiceError(f"Kibana at {self.space} answered HTTP {reply.status_code}{said}. {way_out}.")
+        return ServiceError(f"Kibana at {self.space} answered HTTP {reply.status}{said}. {way_out}.")
 
 
 def _authorization(settings: Settings) -> dict[str, str]:

@@ -9,6 +9,7 @@ from updater.search.engine import Engine, EngineError, describe_error
 
 _TOO_LARGE = 413
 _CONFLICT = 409
+_OUTCOMES = "errors,items.*.status,items.*.error,items.*.failure_store"
 # The engine answers 400 to these too: a closed index, no room for another shard, an ingest pipeline that is gone.
 _FAULT_OF_THE_INDEX = re.compile(
     r"index_closed|(validation|illegal_argument)_exception: (Validation Failed: 1: this action would add|pipeline with)"
@@ -50,7 +51,7 @@ def send_bulk(engine: Engine, index: str, operations: Sequence[bytes]) -> list[F
 def _send(engine: Engine, index: str, operations: Sequence[bytes], positions: Sequence[int]) -> list[Failure]:
     body = b"".join([operations[position] for position in positions])
     try:
-        reply = engine.call("POST", f"/{index}/_bulk", body, filter_path="errors,items.*.status,items.*.error")
+        reply = engine.call("POST", f"/{index}/_bulk", body, filter_path=_OUTCOMES)
     except EngineError as error:
         if error.status != _TOO_LARGE:
             raise
@@ -58,11 +59,12 @@ def _send(engine: Engine, index: str, operations: Sequence[bytes], positions: Se
             return [Failure(positions[0], _TOO_LARGE, f"{len(body)} bytes are too large for one request (413)")]
         half = len(positions) // 2
         return _send(engine, index, operations, positions[:half]) + _send(engine, index, operations, positions[half:])
-    if not reply["errors"]:
-        return []
+    failures = []
     outcomes = (outcome for item in reply["items"] for outcome in item.values())
-    return [
-        Failure(position, outcome["status"], describe_error(outcome.get("error")))
-        for position, outcome in zip(positions, outcomes, strict=True)
-        if outcome["status"] >= 300 and outcome["status"] != _CONFLICT
-    ]
+    for position, outcome in zip(positions, outcomes, strict=True):
+        if outcome["status"] >= 300 and outcome["status"] != _CONFLICT:
+            failures.append(Failure(position, outcome["status"], describe_error(outcome.get("error"))))
+        # A data stream with a failure store answers 201, and no error, for a document that it rejected.
+        elif outcome.get("failure_store") == "used":
+            failures.append(Failure(position, 400, f"rejected, and kept in the failure store {index}::failures"))
+    return failures

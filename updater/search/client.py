@@ -2,20 +2,33 @@
 
 import ssl
 from base64 import b64encode
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-from elastic_transport import HttpHeaders, JsonSerializer, NodeConfig, Urllib3HttpNode
+import urllib3
+from elastic_transport import HttpHeaders, JsonSerializer, NodeConfig, TransportError, Urllib3HttpNode
 from elastic_transport._node import NodeApiResponse
 from elasticsearch import Elasticsearch
 
 from updater.errors import UsageError
+from updater.http_client import TooLarge, bound_replies
 from updater.settings import Settings
+
+# The client has no way to pass a decoder along with one request.
+reply_decoder: ContextVar[Callable[[bytes], Any]] = ContextVar("reply_decoder", default=msgspec.json.decode)
+_SUCCESS_TYPE = "application/x-success+json"
 
 
 class PlainNode(Urllib3HttpNode):
     """The client's own media types are refused by OpenSearch and by Elasticsearch 8; the plain ones work on all."""
+
+    def __init__(self, config: NodeConfig) -> None:
+        super().__init__(config)
+        assert self.pool is not None
+        bound_replies(self.pool)
 
     def perform_request(  # type: ignore[override]
         self, method: str, target: str, body: bytes | None, headers: HttpHeaders, **options: Any
@@ -24,7 +37,17 @@ class PlainNode(Urllib3HttpNode):
         plain["accept"] = "application/json"
         if "content-type" in plain:
             plain["content-type"] = "application/x-ndjson" if "ndjson" in plain["content-type"] else "application/json"
-        reply = super().perform_request(method, target, body, plain, **options)
+        if isinstance(seconds := options.get("request_timeout"), int | float):
+            options["request_timeout"] = urllib3.Timeout(total=seconds)
+        try:
+            reply = super().perform_request(method, target, body, plain, **options)
+        except TransportError as error:
+            # The node is well, and another would send the same.
+            if isinstance(error.__cause__, TooLarge):
+                raise error.__cause__ from None
+            raise
+        if reply.meta.status < 300 and (reply.meta.mimetype or "").endswith("json"):
+            reply.meta.headers["content-type"] = _SUCCESS_TYPE
         reply.meta.headers["x-elastic-product"] = "Elasticsearch"
         # The client would print these as Python warnings, between our JSON lines.
         reply.meta.headers.pop("warning", None)
@@ -39,6 +62,11 @@ class _FastJson(JsonSerializer):
         return msgspec.json.decode(data)
 
 
+class _SuccessJson(JsonSerializer):
+    def json_loads(self, data: bytes) -> Any:
+        return reply_decoder.get()(data)
+
+
 def create_client(settings: Settings) -> Elasticsearch:
     named = (_node(host, settings) for host in settings.es_host)
     # The client refuses a host that is named twice, as in `es1,es1:9200`.
@@ -46,7 +74,7 @@ def create_client(settings: Settings) -> Elasticsearch:
     return Elasticsearch(
         nodes,
         node_class=PlainNode,
-        serializer=_FastJson(),
+        serializers={"application/json": _FastJson(), _SUCCESS_TYPE: _SuccessJson()},
         request_timeout=settings.es_timeout_seconds,
         # The client goes once round the hosts; pauses between rounds are ours.
         max_retries=len(nodes) - 1,
@@ -72,9 +100,14 @@ def _node(host: str, settings: Settings) -> NodeConfig:
 
 def _trust(settings: Settings) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=settings.es_ca_certs)
+        context = ssl.create_default_context(cafile=settings.es_ca_certs)
     except OSError as error:
         raise UsageError(f"ES_CA_CERTS cannot be used ({error}); give a readable PEM certificate file") from None
+    if settings.es_ca_certs:
+        # Authorities that Elasticsearch generated before April 2025 lack `keyUsage`, which this flag of Python 3.13
+        # demands. The chain and the host are still checked.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _credentials(settings: Settings) -> dict[str, Any]:

@@ -2,16 +2,19 @@
 
 import copy
 import logging
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from elastic_transport import TlsError, TransportError
+import msgspec
+from elastic_transport import ConnectionTimeout, TlsError, TransportError
 from elasticsearch import ApiError
 
 from updater.clock import attempts
 from updater.errors import ServiceError
-from updater.search.client import create_client
+from updater.http_client import TooLarge, reply_limit
+from updater.search.client import create_client, reply_decoder
 from updater.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,10 @@ Json = dict[str, Any]
 TRANSIENT_STATUSES = (429, 502, 503, 504)
 _LONGEST_PATIENCE_SECONDS = 30
 _OLDEST_VERSIONS = {"Elasticsearch": (8, 0), "OpenSearch": (2, 19)}
+_LARGEST_REPLY_BYTES = 2**30
+_AMAZON_COMPATIBILITY_VERSION = "7.10.2"
+_ZONE_RULE = re.compile(r"a multiple of total awareness attributes \[(\d+)\]")
+_DISK_IS_FULL = re.compile("flood-stage|read-only-allow-delete|allow delete")
 
 
 class EngineError(ServiceError):
@@ -34,6 +41,20 @@ class EngineError(ServiceError):
     @property
     def transient(self) -> bool:
         return self.status in TRANSIENT_STATUSES or (self.status is None and self.kind != "tls")
+
+    @property
+    def disk_is_full(self) -> bool:
+        return bool(_DISK_IS_FULL.search(str(self)))
+
+    @property
+    def zones(self) -> int | None:
+        """Set when the cluster refused an index because its copies do not spread evenly over this many zones."""
+        match = _ZONE_RULE.search(str(self))
+        return int(match[1]) if match else None
+
+
+class ReplyTooLarge(EngineError):
+    """Asking again cannot help, but asking for less may."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +75,20 @@ class Engine:
         self.timeout = settings.es_timeout_seconds
         self.patience = min(self.timeout, _LONGEST_PATIENCE_SECONDS)
         self._server: Server | None = None
+        self._decode: Callable[[bytes], Any] = msgspec.json.decode
+        self._max_bytes = _LARGEST_REPLY_BYTES
 
     def impatient(self, timeout: float, patience: float = 0) -> Self:
         """The same connections, for callers that must not wait long: logs, the lease and health checks."""
         view = copy.copy(self)
         view.timeout, view.patience = min(timeout, self.timeout), min(patience, self.patience)
         view._client = self._client.options(request_timeout=view.timeout)
+        return view
+
+    def decoding(self, decode: Callable[[bytes], Any], max_bytes: int) -> Self:
+        """The same connections, with `decode` for successful replies. A longer reply raises ReplyTooLarge unread."""
+        view = copy.copy(self)
+        view._decode, view._max_bytes = decode, max_bytes
         return view
 
     def hurry(self, timeout: float) -> None:
@@ -122,12 +151,25 @@ class Engine:
     def create_index(self, index: str, body: Json) -> bool:
         """False when it was there already."""
         try:
-            self.call("PUT", f"/{index}", body)
+            self.put_with_settings(f"/{index}", body, body.get("settings", {}))
         except EngineError as error:
             if error.kind != "resource_already_exists_exception":
                 raise
             return False
         return True
+
+    def put_with_settings(self, path: str, body: Json, settings: Json) -> None:
+        """Creates an index or a template. `settings` is the part of `body` that holds its settings.
+
+        Amazon's Multi-AZ with Standby wants a copy in each zone. Replicas that expand by themselves are made to fit.
+        """
+        try:
+            self.call("PUT", path, body)
+        except EngineError as error:
+            if not error.zones or "auto_expand_replicas" not in settings:
+                raise
+            settings["auto_expand_replicas"] = f"0-{error.zones - 1}"
+            self.call("PUT", path, body)
 
     def small_index_settings(self) -> Json:
         """One shard, with a replica wherever a second node can hold it."""
@@ -144,6 +186,12 @@ class Engine:
             raise ServiceError(f"{self.address} is not Elasticsearch or OpenSearch; check ES_HOST and ES_PORT.")
         product = "OpenSearch" if version.get("distribution") == "opensearch" else "Elasticsearch"
         server = Server(product, version["number"], version.get("build_flavor") == "serverless")
+        if server.version == _AMAZON_COMPATIBILITY_VERSION:
+            raise ServiceError(
+                f"{self.address} says that it is {product} {server.version}, as Amazon OpenSearch Service does in "
+                "compatibility mode. If so, set the cluster's compatibility.override_main_response_version to false; "
+                "if not, upgrade to Elasticsearch 8, OpenSearch 2.19 or later."
+            )
         if server.release < _OLDEST_VERSIONS[product]:
             raise ServiceError(
                 f"{self.address} is {product} {server.version}; upgrade to Elasticsearch 8, OpenSearch 2.19 or later."
@@ -167,8 +215,16 @@ class Engine:
         headers = {"accept": "application/json"}
         if body is not None:
             headers["content-type"] = "application/x-ndjson" if path.endswith("/_bulk") else "application/json"
+        decoder = reply_decoder.set(self._decode)
         try:
-            reply = self._client.perform_request(method, path, params=params, headers=headers, body=body).body
+            with reply_limit(self._max_bytes):
+                reply = self._client.perform_request(method, path, params=params, headers=headers, body=body).body
+        except TooLarge:
+            raise ReplyTooLarge(
+                f"The reply of {self.address} to {method} {path} is over the limit of {self._max_bytes:,} bytes. "
+                "Check ES_HOST, and the size of the documents there.",
+                status=200,
+            ) from None
         except ApiError as error:
             raise self._refusal(f"{method} {path}", error) from None
         except TlsError as error:
@@ -176,10 +232,13 @@ class Engine:
                 f"TLS to {self.address} failed: {error.message}. For a private CA, set ES_CA_CERTS.", kind="tls"
             ) from None
         except TransportError as error:
+            cause = f"timed out after {self.timeout:g} s" if isinstance(error, ConnectionTimeout) else error.message
             raise EngineError(
-                f"The search engine at {self.address} did not answer ({error.message}). "
+                f"The search engine at {self.address} did not answer ({cause}). "
                 "Check that it is running, and ES_HOST and ES_PORT."
             ) from None
+        finally:
+            reply_decoder.reset(decoder)
         if not isinstance(reply, dict):
             raise EngineError(f"{self.address} did not answer with JSON; check ES_HOST and ES_PORT.", status=200)
         return reply
@@ -200,6 +259,6 @@ def describe_error(error: object) -> str:
     text = f"{error.get('type')}: {error.get('reason')}"[:400]
     if cause := error.get("caused_by"):
         text += f" ({cause.get('reason')})"[:200]
-    if "flood-stage" in text or "read-only-allow-delete" in text or "allow delete" in text:
+    if _DISK_IS_FULL.search(text):
         text += ". The engine's disk is past its watermark: free disk space there, then run again"
     return text
