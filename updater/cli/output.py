@@ -9,6 +9,8 @@ from itertools import chain, islice
 import msgspec
 from rich.cells import cell_len
 
+from updater.logs.lines import escape_controls
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -29,14 +31,14 @@ def print_lines(*lines: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value).decode(), indent=2))
+    print(escape_controls(msgspec.json.format(msgspec.json.encode(value).decode(), indent=2)))
 
 
 def print_json_array(items: Iterable[object]) -> None:
     """Streamed, an item a line."""
     separator = "["
     for item in items:
-        print(separator, msgspec.json.encode(item).decode(), sep="\n", end="")
+        print(separator, escape_controls(msgspec.json.encode(item).decode()), sep="\n", end="")
         separator = ","
     print("[]" if separator == "[" else "\n]")
 

@@ -14,11 +14,13 @@ from updater.local.demo_export import shuffled_export
 from updater.local.demo_world import GEOKRET_COLUMNS, MOVE_COLUMNS, USER_COLUMNS, World
 from updater.local.schema import CURRENT_INDEXES, CURRENT_TABLES, DROP_CURRENT_INDEXES
 from updater.progress import Progress
+from updater.urls import public_url
 
 __all__ = ["Planted", "generate"]
 
 BATCH_SIZE = 10_000
 TABLES = ("geokrety.gk_users", "geokrety.gk_moves", "geokrety.gk_geokrety")
+_MARK = "Filled by the demo of gkm-updater, which may empty it again."
 
 
 def generate(
@@ -31,7 +33,10 @@ def generate(
     generation: int = 0,
     progress: Progress,
 ) -> Planted:
-    """Replace all rows of the current schema's tables, and the file. A later generation changes only the drift."""
+    """Replace all rows of the current schema's tables, and the file. A later generation changes only the drift.
+
+    Refuses a database in which those tables hold rows that an earlier call did not put there.
+    """
     if size < 1:
         raise UsageError(f"The size is {size}; ask for at least one GeoKret.")
     if not 0 <= drift <= 1:
@@ -45,8 +50,14 @@ def generate(
         connection,
         connection.cursor() as cursor,
     ):
+        if table := _table_with_foreign_rows(cursor):
+            raise UsageError(
+                f"{table} in {public_url(database_url)} holds rows that the demo did not make; nothing was changed. "
+                "Give it an empty database."
+            )
         # Building the indexes afterwards is much quicker than keeping them up row by row.
         cursor.execute(f"{CURRENT_TABLES} {DROP_CURRENT_INDEXES} TRUNCATE {', '.join(TABLES)}")
+        cursor.execute("COMMENT ON TABLE geokrety.gk_geokrety IS %s", [_MARK])
         for positions in _batches(world.user_count):
             _copy(cursor, "gk_users", USER_COLUMNS, world.users(positions))
         for positions in _batches(size):
@@ -64,6 +75,20 @@ def generate(
             cursor.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
             cursor.execute(f"ANALYZE {table}")
     return planted
+
+
+def _table_with_foreign_rows(cursor: Cursor) -> str | None:
+    def ask(query: str, *values: str) -> object:
+        cursor.execute(query, values)
+        return cursor.fetchall()[0][0]
+
+    if ask("SELECT obj_description(to_regclass('geokrety.gk_geokrety'), 'pg_class')") == _MARK:
+        return None
+    # The compose demo has always marked its database with this table.
+    if ask("SELECT to_regclass('public.updater_demo')"):
+        return None
+    existing = (table for table in TABLES if ask("SELECT to_regclass(%s)", table))
+    return next((table for table in existing if ask(f"SELECT EXISTS (SELECT FROM {table})")), None)
 
 
 def _batches(count: int) -> Iterator[range]:

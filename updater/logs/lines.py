@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import re
 import signal
 import socket
 import uuid
@@ -17,6 +18,8 @@ from updater.clock import iso
 from updater.errors import Stopped, UpdaterError, UsageError
 
 _tags: ContextVar[Mapping[str, Any] | None] = ContextVar("log_tags", default=None)
+# JSON allows these unescaped, but a terminal acts on them: DEL, the C1 controls, line separators and direction marks.
+_TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 @contextlib.contextmanager
@@ -35,6 +38,22 @@ def event(action: str, /, identity: tuple[object, ...] = (), **fields: Any) -> d
     Lines with the same action and `identity` get the same `event.id`, and so are stored once.
     """
     return {"action": action, "identity": identity, "fields": fields}
+
+
+def field_name(column: str) -> str:
+    """A column's name as a key in a log line.
+
+    The engine reads a dot as a path, and would reject the lines of `price.net` once `price` is a field. It also
+    rejects a blank name.
+    """
+    return column.replace(".", "_") if column.strip() else f"_{column}"
+
+
+def escape_controls(json_text: str) -> str:
+    """The same JSON value, safe to print on a terminal."""
+    if json_text.isascii() and "\x7f" not in json_text:
+        return json_text
+    return _TERMINAL_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", json_text)
 
 
 def log_failure(logger: logging.Logger, error: BaseException) -> None:
@@ -67,12 +86,12 @@ class JsonLines(MsgspecFormatter):
     def format(self, record: logging.LogRecord) -> str:
         # Made once, so that stderr and Elasticsearch get the same line with the same id.
         if "line" not in record.__dict__:
-            record.line = super().format(record)
+            record.line = escape_controls(super().format(record))
         return str(record.__dict__["line"])
 
     def add_fields(self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]) -> None:
         given = record.__dict__
-        fields = given.get("fields", {})
+        fields = _with_field_names(given.get("fields", {}))
         if identity := given.get("identity"):
             named = repr((self._alias, given["action"], identity)).encode()
             record.event_id = hashlib.blake2b(named, digest_size=16).hexdigest()
@@ -87,3 +106,14 @@ class JsonLines(MsgspecFormatter):
         log_data["event"] = {"action": given.get("action", "log"), "id": given["event_id"], **fields.get("event", {})}
         if "exc_info" in message_dict:
             log_data["error"] = {**fields.get("error", {}), "stack_trace": message_dict["exc_info"]}
+
+
+def _with_field_names(fields: Mapping[str, Any]) -> dict[str, Any]:
+    renamed: dict[str, Any] = {}
+    for key, value in fields.items():
+        name = field_name(key) if isinstance(key, str) else key
+        # With both `a.b` and `a_b`, the first becomes `a_b_`.
+        while name != key and (name in fields or name in renamed):
+            name += "_"
+        renamed[name] = _with_field_names(value) if isinstance(value, dict) else value
+    return renamed

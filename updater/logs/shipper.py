@@ -11,8 +11,7 @@ from redis import RedisError
 from updater.errors import ServiceError
 from updater.logs.lines import JsonLines
 from updater.logs.outbox import Outbox
-from updater.logs.stream import install_template, stream_name
-from updater.search.bulk import send_bulk
+from updater.logs.stream import LogStream
 from updater.search.engine import Engine
 from updater.settings import Settings
 
@@ -34,11 +33,9 @@ class Shipper(logging.Handler):
         self.addFilter(lambda record: record.levelno >= settings.log_level or hasattr(record, "action"))
         self.outbox: Outbox | None = None
         self._engine = engine.impatient(_TIMEOUT_SECONDS, _PATIENCE_SECONDS)
-        self._settings = settings
-        self._stream = stream_name(settings.environment)
+        self._stream = LogStream(self._engine, settings.environment, settings.log_retention_days)
         self._lines: dict[str, str] = {}
         self._sending = threading.Lock()
-        self._has_template = False
         self._unrefreshed = False
         self._resting_until = 0.0
         self._trouble = ""
@@ -75,9 +72,10 @@ class Shipper(logging.Handler):
             self._report()
             if self._unrefreshed:
                 with contextlib.suppress(ServiceError):
-                    self._engine.call("POST", f"/{self._stream}/_refresh")
-            # Checked again next time: a service that runs for months may outlive the template.
-            self._unrefreshed = self._has_template = False
+                    self._engine.call("POST", f"/{self._stream.name}/_refresh")
+            self._unrefreshed = False
+            # A service that runs for months may outlive the template.
+            self._stream.forget_template()
 
     def _send_lines(self) -> None:
         lines = self._lines.copy()
@@ -105,12 +103,8 @@ class Shipper(logging.Handler):
         if started < self._resting_until:
             return lines
         event_ids = list(lines)
-        operations = [f'{{"create":{{"_id":"{event_id}"}}}}\n{line}\n'.encode() for event_id, line in lines.items()]
         try:
-            if not self._has_template:
-                install_template(self._engine, self._settings.environment, self._settings.log_retention_days)
-                self._has_template = True
-            failures = send_bulk(self._engine, self._stream, operations)
+            failures = self._stream.append(lines)
             self._unrefreshed = True
         except ServiceError as error:
             self._trouble, undelivered = str(error), lines
@@ -142,6 +136,6 @@ class Shipper(logging.Handler):
             log.warning(
                 "%s did not take every log line: %d wait in Redis for the next run, and %d were dropped and are on "
                 "stderr alone. Cause: %s",
-                *(self._stream, self._kept, self._dropped, self._trouble),
+                *(self._stream.name, self._kept, self._dropped, self._trouble),
             )
         self._kept = self._dropped = 0

@@ -11,6 +11,7 @@ from typing import Self
 
 from updater.clock import Clock, iso
 from updater.errors import LeaseLost, ServiceError, Stopped
+from updater.search.aliases import read_family
 from updater.search.engine import Engine, EngineError, Json
 from updater.stopping import tidy_after
 
@@ -52,6 +53,16 @@ class Lease:
         self._released = threading.Event()
 
     def __enter__(self) -> Self:
+        try:
+            self._take()
+        except EngineError as error:
+            if error.disk_is_full:
+                raise EngineError(f"{error}{self._what_to_delete()}", error.status, error.kind) from None
+            raise
+        threading.Thread(target=self._keep_renewed, daemon=True).start()
+        return self
+
+    def _take(self) -> None:
         found = _read(self._engine, self._alias)
         if not found:
             body = {"settings": self._engine.small_index_settings(), "mappings": {"dynamic": False}}
@@ -68,8 +79,17 @@ class Lease:
                 f"Another run ({holder.get('host')}, since {holder.get('since')}) is working on {self._alias}. "
                 f"If it has died, its lease lapses within {self._seconds:g} s."
             )
-        threading.Thread(target=self._keep_renewed, daemon=True).start()
-        return self
+
+    def _what_to_delete(self) -> str:
+        """Without the lease we delete nothing ourselves: another run may be about to swap one of these in."""
+        family = read_family(self._engine, self._alias)
+        unused = [index.name for index in family.own if not index.aliases and index != family.last_live]
+        if not unused:
+            return ""
+        return (
+            f" No alias points at these indices of {self._alias}, and the engine still allows deleting them: "
+            f"`DELETE /{','.join(unused)}`. It lifts the block by itself once there is room."
+        )
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
