@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from updater.clock import attempts
 from updater.errors import ServiceError
 from updater.logs.fields import FIXED_FIELDS, as_properties, column_paths, fields_with
 from updater.search.bulk import Failure, send_bulk
@@ -52,8 +53,13 @@ class _Found(NamedTuple):
 
 def _inspect(engine: Engine, name: str, fields: str = "*") -> _Found:
     # Unlike the routes for streams and mappings, this one needs only the privilege to read.
-    reply = engine.call("GET", f"/{name}/_field_caps", absent=(404,), fields=fields)
-    indices = reply.get("indices", [])
+    for _ in attempts(engine.patience):
+        reply = engine.call("GET", f"/{name}/_field_caps", absent=(404,), fields=fields)
+        # OpenSearch leaves out an index whose shards are not up, and that must not pass for an absence.
+        if (indices := reply.get("indices", [])) or not reply:
+            break
+    else:
+        raise EngineError(f"No shard of {name} answers; check the cluster's health.")
     return _Found(bool(indices), name in indices, {path: set(kinds) for path, kinds in reply.get("fields", {}).items()})
 
 
