@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lxml import etree
 
+from tests.support.world import geokrety
 from updater.errors import UsageError
 from updater.local.demo_data import Planted, generate
 from updater.local.demo_drift import ownerless_gkids, plan_drift
@@ -122,6 +123,18 @@ def test_both_schemas_fit_in_one_database(database_url):
     create_legacy_schema(database_url)
     assert query(database_url, ROWS) == []
     assert query(database_url, 'SELECT nazwa, "user", droga FROM "gk-geokrety" JOIN "gk-users" ON userid = owner') == []
+
+
+def test_a_database_with_rows_of_its_own_is_refused_and_nothing_changes(world):
+    world.set_both(geokrety(3))
+    before = query(world.database_url, ROWS), world.export.read_bytes()
+    with pytest.raises(UsageError, match="holds rows that the demo did not make"):
+        generate(world.database_url, world.export, 50, progress=Progress())
+    assert (query(world.database_url, ROWS), world.export.read_bytes()) == before
+
+    world.set_database([])
+    for size in (50, 60):
+        generate(world.database_url, world.export, size, progress=Progress())
 
 
 def test_served_export_is_unchanged_until_it_is_rewritten(database_url, export, capfd):

@@ -101,6 +101,8 @@ def assert_the_next_roll_goes_on_from_the_last(world):
     assert sorted(line["geokretyId"] for line in world.shipped("resynced")) == [OPEN, HEALED]
     assert [len(world.reported(roll_id)) for roll_id in (1, 2, 3)] == [5, 5, 4]
     assert world.redis.hlen("updater:outbox") == 0
+    # The released stream did not map this field.
+    assert len(world.shipped("roll-finished", **{"roll.trend": result["roll"]["trend"]})) == 1
 
 
 def test_reports_rolls_and_the_monitor_carry_on_from_the_released_state(upgraded):
