@@ -34,6 +34,24 @@ def test_a_body_from_a_windows_file_counts_the_same(service):
     assert service.counts("view", 60, 60, "min") == [(60, 1)]
 
 
+def test_numbers_as_gaias_clients_send_them_are_counted(service):
+    for increment, timestamp in (("5", 119.999), (2.0, "60"), (1, "60.5")):
+        assert service.push(name="view", increment=increment, timestamp=timestamp).status_code == 201
+    assert service.counts("view", 60, 120, "min") == [(60, 8), (120, 0)]
+
+
+def test_a_new_name_beyond_the_limit_is_refused_and_known_names_go_on(world, service):
+    world.redis.hset("gaia:from-before-the-limit:year", "0", 1)
+    world.redis.sadd("updater:event-names", *range(9999))
+    assert service.push(name="last").status_code == 201
+    reply = service.push(name="one-more")
+    assert (reply.status_code, "limit of 10,000 event names" in reply.text) == (422, True)
+    assert world.redis.keys("gaia:one-more:*") == []
+    assert service.push(name="last").status_code == service.push(name="from-before-the-limit").status_code == 201
+    world.redis.delete("updater:event-names")
+    assert service.push(name="one-more").status_code == 201
+
+
 def test_a_bad_push_gets_its_status_and_cause_and_counts_nothing(world, service):
     for body, status, cause in [
         (b"{}", 422, "name"),
@@ -53,7 +71,10 @@ def test_a_bad_push_gets_its_status_and_cause_and_counts_nothing(world, service)
         (b'{"name": "\xff"}', 400, "UTF-8"),
         (b'[{"name": "a"}]', 400, "object"),
         (b'{"name": 5}', 400, "name"),
-        (b'{"name": "a", "increment": "2"}', 400, "increment"),
+        (b'{"name": "a", "increment": "two"}', 400, "increment"),
+        (b'{"name": "a", "increment": "-2"}', 422, "increment"),
+        (b'{"name": "a", "timestamp": "nan"}', 422, "timestamp"),
+        (b'{"name": "a", "timestamp": 1e300}', 422, "timestamp"),
         (b'{"name": "a", "increment": 1.5}', 400, "increment"),
         (b'{"name": "a", "increment": true}', 400, "increment"),
         (b'{"name": "a", "more": %s}' % (b"[" * 15_000), 400, "expected a body"),
@@ -123,8 +144,9 @@ def test_a_bad_query_gets_400_with_the_cause(service):
         assert reply.status_code == 200
 
 
-def test_two_years_by_the_minute_come_whole(service):
-    minutes = 2 * 365 * 24 * 60
+@pytest.mark.parametrize("days", [7, pytest.param(730, marks=pytest.mark.slow)])
+def test_a_long_range_by_the_minute_comes_whole(service, days):
+    minutes = days * 24 * 60
     marked = {0: 1, 1999: 2, 2000: 3, minutes - 1: 4}
     for minute, increment in marked.items():
         service.push(name="view", increment=increment, timestamp=minute * 60)
@@ -132,9 +154,10 @@ def test_two_years_by_the_minute_come_whole(service):
     assert found == [(minute * 60, marked.get(minute, 0)) for minute in range(minutes)]
 
 
-def test_fifty_clients_push_twenty_thousand_events_and_every_resolution_sums_exactly(service):
-    events = random_events(20_000, ["view", "click"])
-    assert push_all(service.api_port, events, clients=50) == {201: 20_000}
+@pytest.mark.parametrize("count", [2000, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_fifty_clients_push_at_once_and_every_resolution_sums_exactly(service, count):
+    events = random_events(count, ["view", "click"])
+    assert push_all(service.api_port, events, clients=50) == {201: count}
     assert wrong_sums(service, events) == []
 
 

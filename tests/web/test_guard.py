@@ -16,6 +16,10 @@ def test_the_token_guards_every_route_of_the_api_port_and_none_of_the_admin_port
         for path in ("/", "/static/x", "/openapi.json", "/api/status", "/api/unsync", "/events/a", "/nothing"):
             reply = service.get(path)
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, 'Basic realm="gkm-updater"')
+        page = service.get("/", {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"})
+        assert (page.status_code, page.headers["Content-Type"]) == (401, "text/html; charset=utf-8")
+        assert ("API_TOKEN" in page.text, "WWW-Authenticate" in page.headers) == (True, True)
+        assert "API_TOKEN" in service.get("/").json()["errors"][0]
         assert (service.push(name="view").status_code, world.redis.keys()) == (401, [])
         assert (
             requests.post(f"{service.url}/events", json={"name": "a"}, auth=("", TOKEN), timeout=60).status_code == 201

@@ -12,22 +12,33 @@ from updater.settings.parsers import RESOLUTION_SECONDS
 # Redis counts in 64 bits.
 LARGEST_NUMBER = 2**63 - 1
 _BUCKETS_A_COMMAND = 2000
+# Each name takes eight keys that never expire, so a client that puts an id in the name could fill Redis.
+MOST_NAMES = 10_000
+NAMES_KEY = "updater:event-names"
+TOO_MANY_NAMES = "too many names"
 
 # A script is not rolled back when a command fails, so this one undoes an event that only some resolutions took.
 _ADD = """
-local errors = {}
-for number, event in ipairs(cjson.decode(ARGV[1])) do
-    local amount, buckets = event[1], event[2]
-    errors[number] = ''
+local most_names = tonumber(ARGV[2])
+
+local function add(amount, buckets, name)
+    -- The widest buckets are kept longest. A name that has one is known, whoever first counted it.
+    local is_new = most_names and redis.call('EXISTS', buckets[#buckets][1]) == 0
+        and redis.call('SISMEMBER', KEYS[1], name) == 0
+    if is_new and redis.call('SCARD', KEYS[1]) >= most_names then return ARGV[3] end
     for position, bucket in ipairs(buckets) do
         local reply = redis.pcall('HINCRBY', bucket[1], bucket[2], amount)
         if type(reply) == 'table' then
-            errors[number] = bucket[1] .. ': ' .. reply.err
             for done = 1, position - 1 do redis.pcall('HINCRBY', buckets[done][1], buckets[done][2], '-' .. amount) end
-            break
+            return bucket[1] .. ': ' .. reply.err
         end
     end
+    if is_new then redis.call('SADD', KEYS[1], name) end
+    return ''
 end
+
+local errors = {}
+for number, event in ipairs(cjson.decode(ARGV[1])) do errors[number] = add(unpack(event)) end
 return errors
 """
 
@@ -43,14 +54,17 @@ class Bucket(msgspec.Struct, gc=False):
     timestamp: int
 
 
-def add_events(redis: Redis, events: Sequence[Event]) -> list[str]:
-    """One atomic round trip. Gives, for each event, why Redis did not count it, or an empty text."""
+def add_events(redis: Redis, events: Sequence[Event], most_names: int | None = None) -> list[str]:
+    """One atomic round trip. Gives, for each event, why Redis did not count it, or an empty text.
+
+    With `most_names`, a new name is refused with TOO_MANY_NAMES once that many have been added under a limit.
+    """
     # As text, since Lua's numbers are not exact beyond 53 bits.
     given = [
-        (str(increment), [(key, str(start)) for key, start in buckets_of(name, timestamp)])
+        (str(increment), [(key, str(start)) for key, start in buckets_of(name, timestamp)], name)
         for name, increment, timestamp in events
     ]
-    errors: list[str] = redis.eval(_ADD, 0, msgspec.json.encode(given))
+    errors: list[str] = redis.eval(_ADD, 1, NAMES_KEY, msgspec.json.encode(given), str(most_names), TOO_MANY_NAMES)
     return errors
 
 

@@ -10,7 +10,15 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from updater.errors import UpdaterError
-from updater.events.counters import LARGEST_NUMBER, Bucket, bucket_starts, read_buckets
+from updater.events.counters import (
+    LARGEST_NUMBER,
+    MOST_NAMES,
+    NAMES_KEY,
+    TOO_MANY_NAMES,
+    Bucket,
+    bucket_starts,
+    read_buckets,
+)
 from updater.services import Services
 from updater.settings.parsers import RESOLUTION_SECONDS
 from updater.web.openapi import content, replies
@@ -26,7 +34,7 @@ _PUSH_FAILURES = {
     400: "The body is not JSON, or a value has the wrong type",
     413: f"The body is over {_LARGEST_BODY} bytes",
     415: f"The content type is not {JSON}",
-    422: "The name is bad or absent, a number is out of range, or the counter is full",
+    422: f"The name is bad, absent or beyond {MOST_NAMES:,} names, a number is out of range, or the counter is full",
     **_REDIS_FAILURES,
 }
 _QUERY_FAILURES = {400: f"A parameter is absent or bad, or there are over {_MOST_BUCKETS} buckets", **_REDIS_FAILURES}
@@ -55,6 +63,12 @@ def add_event_routes(app: FastAPI, services: Services) -> None:
             cause = await queue.push(event)
         except UpdaterError as error:
             raise Refusal(500, str(error)) from None
+        if cause == TOO_MANY_NAMES:
+            raise Refusal(
+                422,
+                f"name: {event.name} is new, and the limit of {MOST_NAMES:,} event names is reached. Keep ids out of "
+                f"names. Deleting the Redis key {NAMES_KEY} allows as many again, and loses no count.",
+            )
         if cause:
             raise Refusal(422 if cause.endswith("would overflow") else 500, f"Redis did not count it in {cause}")
         return Response(status_code=201)

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from anyio import CapacityLimiter, to_thread
 
-from updater.events.counters import LARGEST_NUMBER, Event, add_events
+from updater.events.counters import LARGEST_NUMBER, MOST_NAMES, Event, add_events
 from updater.services import Services
 from updater.web.replies import Refusal
 
@@ -23,11 +23,14 @@ _Number = Annotated[int, msgspec.Meta(extra_json_schema={"minimum": 0, "maximum"
 class _Body(msgspec.Struct):
     name: str | None = None
     increment: int | None = None
-    timestamp: int | None = None
+    timestamp: int | float | None = None
 
 
 class Push(msgspec.Struct):
-    """`increment` is 1 and `timestamp`, in Unix seconds, is now, unless they are given."""
+    """`increment` is 1 and `timestamp`, in Unix seconds, is now, unless they are given.
+
+    Either may also be a string such as "5", and a timestamp's fraction is dropped.
+    """
 
     name: _Name
     increment: _Number | None = None
@@ -36,21 +39,20 @@ class Push(msgspec.Struct):
 
 def read_event(body: bytes, now: float) -> Event:
     try:
-        given = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8), type=_Body)
+        # Not strict, since Gaia's clients may send a number as a string.
+        given = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8), type=_Body, strict=False)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f'{error}; expected a body such as {{"name": "page-view", "increment": 1}}') from None
-    event = Event(
-        given.name or "",
-        1 if given.increment is None else given.increment,
-        int(now) if given.timestamp is None else given.timestamp,
-    )
-    causes = [] if re.fullmatch(NAME_PATTERN, event.name) else [f"name: {NAME_RULE}"]
-    for field, number in (("increment", event.increment), ("timestamp", event.timestamp)):
+    name = given.name or ""
+    increment = 1 if given.increment is None else given.increment
+    timestamp = now if given.timestamp is None else given.timestamp
+    causes = [] if re.fullmatch(NAME_PATTERN, name) else [f"name: {NAME_RULE}"]
+    for field, number in (("increment", increment), ("timestamp", timestamp)):
         if not 0 <= number <= LARGEST_NUMBER:
             causes.append(f"{field}: expected a whole number from 0 to {LARGEST_NUMBER}")
     if causes:
         raise Refusal(422, *causes)
-    return event
+    return Event(name, increment, int(timestamp))
 
 
 class PushQueue:
@@ -86,4 +88,4 @@ class PushQueue:
 
     def _send(self, events: list[Event]) -> list[str]:
         with self._services.explaining_redis():
-            return add_events(self._services.redis, events)
+            return add_events(self._services.redis, events, MOST_NAMES)

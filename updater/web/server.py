@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import resource
 import socket
 from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
@@ -17,6 +18,7 @@ from updater.jobs.scheduler import Scheduler
 from updater.services import Services
 from updater.settings import Settings
 from updater.web.apps import admin_app, api_app
+from updater.web.connections import IDLE_SECONDS, limited_protocol
 from updater.web.health import Health
 from updater.web.metrics import Metrics
 from updater.web.pruning import pruning_events
@@ -26,8 +28,8 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 10
 _HEALTH_TIMEOUT_SECONDS = 2
 _DRAIN_SECONDS = 2
-# Longer than the minute after which proxies drop an idle connection, so that we never close one that they are using.
-_KEEP_ALIVE_SECONDS = 75
+_MOST_API_CONNECTIONS = 512
+_MOST_ADMIN_CONNECTIONS = 64
 
 
 @contextlib.contextmanager
@@ -45,7 +47,11 @@ def serving(settings: Settings, scheduler: Scheduler | None) -> Iterator[None]:
             for timeout in (_TIMEOUT_SECONDS, _HEALTH_TIMEOUT_SECONDS)
         )
         admin = admin_app(Health(impatient, scheduler), Metrics(services, scheduler))
-        running.enter_context(_answering({api_socket: api_app(services, scheduler), admin_socket: admin}))
+        configs = {
+            api_socket: _config(api_app(services, scheduler), _MOST_API_CONNECTIONS),
+            admin_socket: _config(admin, _MOST_ADMIN_CONNECTIONS),
+        }
+        running.enter_context(_answering(configs))
         running.enter_context(pruning_events(services))
         shown = f"[{host}]" if ":" in host else host
         log.info(
@@ -66,9 +72,9 @@ def _listen(host: str, port: int, variable: str) -> socket.socket:
 
 
 @contextlib.contextmanager
-def _answering(apps: Mapping[socket.socket, FastAPI]) -> Iterator[None]:
+def _answering(configs: Mapping[socket.socket, uvicorn.Config]) -> Iterator[None]:
     """Requests that are under way at the end get a moment to finish."""
-    servers = {listener: uvicorn.Server(_config(app)) for listener, app in apps.items()}
+    servers = {listener: uvicorn.Server(config) for listener, config in configs.items()}
     runs = [in_background(partial(server.run, [listener])) for listener, server in servers.items()]
     try:
         yield
@@ -78,17 +84,21 @@ def _answering(apps: Mapping[socket.socket, FastAPI]) -> Iterator[None]:
         wait(runs, _DRAIN_SECONDS + 0.5)
 
 
-def _config(app: FastAPI) -> uvicorn.Config:
+def _config(app: FastAPI, most_connections: int) -> uvicorn.Config:
+    # The limits suit the usual 1,024 descriptors. With fewer, they shrink, so that the jobs keep their share.
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if 0 < descriptors < 1024:
+        most_connections = max(1, most_connections * descriptors // 1024)
     return uvicorn.Config(
         app,
         loop="uvloop",
-        http="httptools",
+        http=limited_protocol(most_connections),
         ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
