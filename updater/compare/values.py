@@ -247,7 +247,12 @@ def _time_rule(column: ColumnType, options: CompareOptions) -> Equality:
     def same(database: Any, mirror: Any) -> bool:
         if type(mirror) is str:
             # Most mirrors write UTC with fewer digits, which shows without parsing.
-            if len(mirror) > 19 and mirror[-1] == "Z" and database[-6:] == "+00:00" and database.startswith(mirror[:-1]):
+            if (
+                len(mirror) > 19
+                and mirror[-1] == "Z"
+                and database[-6:] == "+00:00"
+                and database.startswith(mirror[:-1])
+            ):
                 return True
             if _BEYOND_DATETIME.match(database):
                 return _respelled(database) == _respelled(mirror)

@@ -1,0 +1,79 @@
+"""A table and its mirror in memory, which remembers the cause that each difference was planted for."""
+
+import random
+
+from updater.compare.causes import Difference
+from updater.compare.clues import clues
+from updater.compare.finder import CauseFinder
+from updater.compare.options import CompareOptions
+from updater.compare.values import ColumnType, equality, shown
+
+START = 1_765_000_000
+TEXT, INTEGER, PRICE, TIME = ColumnType("text"), ColumnType("int4"), ColumnType("numeric", 2), ColumnType("timestamptz")
+
+
+class Table:
+    def __init__(self, columns, rows, rng=None):
+        self.rng = rng or random.Random(1)
+        self.columns, self.rows = columns, rows
+        self.changed_at = {key: START + self.rng.uniform(0, 1e7) for key in rows}
+        self.lost = set()
+        self._equal = {field: equality(column, CompareOptions()) for field, column in columns.items()}
+        self._positions = {key: place for place, key in enumerate(rows) if isinstance(key, str)}
+        self._planted = {}
+
+    def latest(self, count):
+        return sorted(self.rows, key=self.changed_at.get)[-count:]
+
+    def untouched(self):
+        return [key for key in self.rows if key not in self._planted]
+
+    def change(self, kind, key, field, change):
+        """Returns whether that made a new difference."""
+        if key in self.lost or field in self._planted.get(key, {}):
+            return False
+        value = self.rows[key][field]
+        mirror = change(value)
+        if self._equal[field](value, mirror):
+            return False
+        found = clues(value, mirror, self.columns[field])
+        self._add(kind, key, field, "mismatch", found, shown(value), shown(mirror))
+        return True
+
+    def plant(self, kind, field, change, count):
+        keys = list(self.rows)
+        self.rng.shuffle(keys)
+        while keys and count:
+            count -= self.change(kind, keys.pop(), field, change)
+
+    def lose(self, kind, keys):
+        for key in keys:
+            self.lost.add(key)
+            self._add(kind, key, "presence", "missing")
+
+    def add_extra(self, kind, keys):
+        for key in keys:
+            self._add(kind, key, "presence", "extra")
+
+    def heal(self, keys):
+        for key in keys:
+            self._planted.pop(key, None)
+            self.lost.discard(key)
+
+    def _add(self, kind, key, field, verdict, found=(), database="", mirror=""):
+        moment, position = self.changed_at.get(key), self._positions.get(key)
+        difference = Difference(key, field, verdict, moment, position, found, database, mirror)
+        self._planted.setdefault(key, {})[field] = (kind, difference)
+
+    def differences(self):
+        return [difference for fields in self._planted.values() for _, difference in fields.values()]
+
+    def find(self, previous=None):
+        finder = CauseFinder()
+        finder.saw_rows(list(self.rows), list(self.changed_at.values()))
+        return finder.find(self.differences, previous)
+
+    def labelled(self, previous=None):
+        """The planted kind and the found cause of each difference."""
+        causes = self.find(previous)
+        return [(kind, causes.of(one)) for fields in self._planted.values() for kind, one in fields.values()]

@@ -1,0 +1,40 @@
+"""Tells a pattern from a coincidence."""
+
+import math
+from collections.abc import Iterable
+
+# No pattern is claimed for fewer records.
+FEWEST = 5
+# How often, at most, chance may pass one search for a pattern.
+FALSE_ALARMS = 1e-4
+# Chance is never taken for impossible just because a few records show none of it.
+_LEAST_EXPECTED = 0.1
+
+
+def is_unlikely(count: int, expected: float, odds: float = FALSE_ALARMS) -> bool:
+    """Whether a Poisson count with that mean is at least twice too high, and gets there less often than `odds`."""
+    if count <= 2 * expected:
+        return False
+    exactly = count * math.log(expected) - expected - math.lgamma(count + 1)
+    return exactly - math.log(1 - expected / (count + 1)) < math.log(odds)
+
+
+def stands_out(count: int, expected: float, tried: int = 1) -> bool:
+    """Whether the best of `tried` candidates has too many records for chance, which would give it `expected`."""
+    return count >= FEWEST and is_unlikely(count, max(expected, _LEAST_EXPECTED), FALSE_ALARMS / max(tried, 1))
+
+
+def usual(counts: Iterable[int]) -> float:
+    """What a candidate's neighbours suggest for it. The largest is left out, as it may be a cause of its own."""
+    rest = sorted(counts)[:-1]
+    return max(rest, default=0)
+
+
+def contrast(hits_inside: int, inside: int, hits_outside: int, outside: int) -> float:
+    """The log of how much better two rates explain the hits than one rate for all rows."""
+    together = _log_likelihood(hits_inside + hits_outside, inside + outside)
+    return _log_likelihood(hits_inside, inside) + _log_likelihood(hits_outside, outside) - together
+
+
+def _log_likelihood(hits: int, rows: int) -> float:
+    return sum(part * math.log(part / rows) for part in (hits, rows - hits) if part > 0)
