@@ -141,6 +141,7 @@ def test_crashed_kept_server_is_started_again_by_the_next_user(prefix):
     assert not is_alive(pid)
 
 
+@pytest.mark.slow
 def test_kept_postgresql_has_its_tables_next_time(prefix):
     for statement in ("CREATE TABLE moles AS SELECT 1", "TABLE moles"):
         with ready(postgresql, prefix, True) as server, closing(psycopg2.connect(server.url)) as connection:

@@ -88,7 +88,8 @@ class Lease:
             return ""
         return (
             f" No alias points at these indices of {self._alias}, and the engine still allows deleting them: "
-            f"`DELETE /{','.join(unused)}`. It lifts the block by itself once there is room."
+            f"`DELETE /{','.join(unused)}`. Keep any that you may want to roll back to. The block lifts by itself "
+            "once there is room."
         )
 
     def __exit__(
