@@ -13,6 +13,8 @@ from updater.search.engine import Engine, Json
 from updater.search.scroll import scroll
 
 _BATCH_SIZE = 2000
+# A record that lists ids can hold several hundred kilobytes.
+_PAGE_SIZE = 200
 _MAPPINGS = {
     "dynamic": False,
     "properties": {
@@ -57,7 +59,7 @@ class EngineStore:
         return self._engine.documents(self.index, [record.key]).get(record.key, {}).get("claim") == token
 
     def query(self, query: Query) -> Iterator[Record]:
-        body = {"query": _filter(query), "sort": [_by("timestamp", "asc"), "_doc"]}
+        body = {"query": _filter(query), "sort": [_by("timestamp", "asc"), "_doc"], "size": _PAGE_SIZE}
         for page in scroll(self._engine, self.index, body):
             yield from (self._record(hit["_source"]) for hit in page)
 

@@ -1,5 +1,6 @@
 """What follows from one alias's part of the manifest."""
 
+from collections.abc import Iterator
 from itertools import takewhile
 
 from updater.manifest.engine_store import EngineStore
@@ -18,6 +19,10 @@ class History:
 
     def last(self, job: str | None = None, state: State | None = None) -> Record | None:
         return next(iter(self.newest(job, state)), None)
+
+    def all(self, job: str, outcome: str) -> Iterator[Record]:
+        """Oldest first."""
+        return self._store.query(Query(alias=self._alias, job=job, outcome=outcome))
 
     def hold(self) -> Record | None:
         """The rollback that loads must respect, unless one went live after it, which only a forced one can."""
