@@ -5,20 +5,22 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import msgspec
-import requests
 
+from updater import http_client
 from updater.clock import DAY, iso
 from updater.settings import Settings
 from updater.urls import public_url
 
 log = logging.getLogger(__name__)
 
-STUCK, REFUSED, STALE, HOLD, FAILING = ALERT_NAMES = (
+STUCK, REFUSED, STALE, HOLD, FAILING, OLDER, DRIFT = ALERT_NAMES = (
     "GkmCasesStuck",
     "GkmExportRefused",
     "GkmExportStale",
     "GkmRollbackHold",
     "GkmRunsFailing",
+    "GkmExportOlder",
+    "GkmDriftRising",
 )
 
 _TIMEOUT_SECONDS = 3
@@ -61,10 +63,8 @@ def send_alerts(settings: Settings, firing: Sequence[Alert], checked: Collection
         ours = (each for each in active if set(each["labels"]) == {"alertname", "severity", *own})
         if resolved := [_resolved(each) for each in ours if each["labels"]["alertname"] in ended]:
             _call("POST", url, json=resolved)
-    except (requests.RequestException, LookupError, TypeError, ValueError) as error:
-        response = getattr(error, "response", None)
-        # The error's own text would quote the URL, with any secret in it.
-        cause = type(error).__name__ if response is None else f"HTTP {response.status_code}"
+    except (http_client.RequestFailed, LookupError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, http_client.RequestFailed) else "its answer is not a list of alerts"
         return f"Alertmanager at {public_url(settings.alertmanager_url)} failed ({cause}); check ALERTMANAGER_URL."
     return None
 
@@ -74,9 +74,8 @@ def _resolved(active: dict[str, Any]) -> dict[str, Any]:
     return {"labels": active["labels"], "annotations": active["annotations"], "endsAt": active["updatedAt"]}
 
 
-def _call(method: str, url: str, **options: Any) -> requests.Response:
-    # A redirect would turn a POST into a GET, and lose the alerts with no error.
-    reply = requests.request(method, url, timeout=_TIMEOUT_SECONDS, allow_redirects=False, **options)
-    if reply.status_code != 200:
-        raise requests.HTTPError(response=reply)
+def _call(method: str, url: str, **options: Any) -> http_client.Reply:
+    reply = http_client.request(method, url, timeout=_TIMEOUT_SECONDS, **options)
+    if reply.status != 200:
+        raise http_client.RequestFailed(f"HTTP {reply.status}")
     return reply

@@ -1,104 +1,184 @@
 """Results in words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from updater.clock import HOUR
 from updater.jobs.runner import Report
-from updater.reports.status import Status
-from updater.words import counted
+from updater.load.result import LoadResult
+from updater.monitor.cycle import CycleResult
+from updater.plugins import default_words
+from updater.reconcile.results import CauseCount, RollResult
+from updater.reports.health import HealthDetail, judged_nothing
+from updater.reports.status import Status, top_causes
+from updater.words import Words, counted
 
 
 def line(label: str, text: str) -> str:
     return f"{label:<11} {text}"
 
 
-def summarise(report: Report) -> Iterator[str]:
-    steps = msgspec.to_builtins(report)
+def summarise(report: Report, words: Words | None = None) -> Iterator[str]:
     if report.load:
-        yield line("Load", _load(steps["load"]))
-    if report.roll:
-        yield from _roll(steps["roll"])
-        if steps["roll"].get("unsync"):
-            yield line("", "`updater unsync` lists them, and `updater explain ID` shows one.")
+        yield line("Load", _load(report.load))
+    if isinstance(report.roll, RollResult):
+        yield from describe_roll(report.roll, report.causes, words)
+        if report.roll.unsync:
+            yield line(
+                "", "`updater causes` says why, `updater unsync` lists them, and `updater explain ID` shows one."
+            )
+    elif report.roll:
+        yield line("Roll", f"{report.roll.outcome}. {report.roll.reason}")
     if report.monitor:
-        yield from _monitor(steps["monitor"])
+        yield from _monitor(report.monitor)
     if rollback := report.rollback:
         held = f"{rollback.get('index')} is live again; loads are skipped until `updater load --force`."
         yield line("Rollback", f"busy. {rollback['reason']}" if rollback["outcome"] == "busy" else held)
 
 
-def describe_status(status: Status) -> Iterator[str]:
+def describe_status(status: Status, words: Words | None = None) -> Iterator[str]:
+    yield from describe_health(status.health, status.health_detail)
+    yield ""
     yield line("Alias", f"{status.alias} (dataset {status.dataset}, environment {status.environment})")
-    if live := status.live:
-        age = f", export {live.export_age_seconds / HOUR:.1f} h old" if live.export_age_seconds is not None else ""
-        yield line("Live index", f"{live.index}: {counted(live.count, 'record', ',')}{age}")
-    else:
-        yield line("Live index", "none yet; `updater run` makes one")
+    yield line("Live index" if status.has_loads else "Index", _live(status))
     if status.previous_indices:
         yield line("Previous", ", ".join(status.previous_indices))
     if status.running:
         yield line("Running", f"on {status.running['host']} since {status.running['since']}")
     if status.last_load:
-        yield line("Last load", f"{status.last_load['timestamp']}, {_load(status.last_load)}")
-    if status.last_failure:
-        yield line("Failed", f"{status.failed_runs} in a row; last: {status.last_failure.get('error')}")
-    yield from _rolls_in(status)
+        yield line("Last load", f"{status.last_load['timestamp']}, {_recorded_load(status.last_load)}")
+    if failure := status.last_failure:
+        last = f"the {failure.get('job', 'run')} of {failure['timestamp']}"
+        yield line("Failed", f"{status.failed_runs} in a row; last, {last}: {failure.get('error')}")
+    yield from _rolls_in(status, words)
     if status.logs and any(status.logs.values()):
         yield line("Logs", f"{status.logs['waiting']:,} waiting in Redis, {status.logs['dropped']:,} dropped")
     yield from (line("Alert", alert.summary) for alert in status.alerts)
 
 
-def describe_completion(state: str, shares: Mapping[str, float]) -> str:
+def describe_health(health: str, detail: HealthDetail) -> Iterator[str]:
+    about = ", ".join(filter(None, (detail.job, detail.time))) if detail.time else ""
+    yield line("Health", f"{health}: {detail.headline}" + (f" ({about})" if about else ""))
+    yield from (line("", sentence) for sentence in (detail.cause, detail.remedy) if sentence)
+
+
+def describe_roll(
+    roll: RollResult, causes: Sequence[CauseCount] = (), words: Words | None = None, *, one_off: bool = False
+) -> Iterator[str]:
+    """A comparison that is `one_off` has no number, and no roll before it."""
+    mirror = (words or default_words()).mirror
+    totals = f"{roll.analyzed:,} analyzed: {roll.sync:,} sync, {roll.pending:,} pending, {roll.unsync:,} unsync"
+    accepted = f", {roll.accepted:,} accepted" if roll.accepted else ""
+    yield line("Compared" if one_off else f"Roll {roll.roll_id}", totals + accepted)
+    if roll.unsync:
+        fields = _by_field(roll.fields)
+        different = f"{roll.different:,} different" + (f" ({fields})" if fields else "")
+        yield line("Unsync", f"{different}, {roll.missing:,} missing from {mirror}, {roll.extra:,} extra in {mirror}")
+    if not one_off and (roll.previous_unsync is not None or roll.new or roll.healed):
+        yield line("Change", f"{roll.unsync:,} unsync: {roll.healed:,} healed, {roll.new:,} new; {_trend(roll)}")
+    if judged_nothing(roll):
+        why = "every row changed too recently to judge" if roll.pending else "both sides are empty"
+        yield line("Unverified", f"nothing was compared: {why}")
+    if roll.duplicates:
+        yield line("Keys", f"the query gives {counted(roll.duplicates, 'key', ',')} more than once")
+    if roll.null_keys:
+        yield line("Keys", f"{counted(roll.null_keys, 'row', ',')} with a NULL key could not be compared")
+    if roll.not_compared:
+        yield line("Left out", f"{', '.join(roll.not_compared)}, which this export does not have")
+    if unverified := _by_field(roll.unverified):
+        yield line("Unverified", f"open cases whose field was not compared: {unverified}")
+    yield from describe_causes(causes)
+
+
+def describe_causes(causes: Sequence[CauseCount]) -> Iterator[str]:
+    """The top few, and how many more there are."""
+    shown = top_causes(causes)
+    for position, cause in enumerate(shown):
+        share = "all" if cause.accepted == cause.count else f"{cause.accepted:,}"
+        yield line("" if position else "Causes", cause.summary + (f" ({share} accepted)" if cause.accepted else ""))
+    if more := len(causes) - len(shown):
+        yield line("", f"and {counted(more, 'more cause', ',')}")
+
+
+def describe_completion(state: str, shares: Mapping[str, float], trend: str | None = None) -> str:
     # Rounded down, so that 100% means all.
-    return f"{state}: " + ", ".join(f"{measure} {int(share * 100 + 1e-9)}%" for measure, share in shares.items())
+    healed = ", ".join(f"{measure} {int(share * 100 + 1e-9)}%" for measure, share in shares.items())
+    # `converging` only means that differences remain, which would read as good news while they grow.
+    return f"growing; healed since: {healed}" if (state, trend) == ("converging", "growing") else f"{state}: {healed}"
 
 
-def _rolls_in(status: Status) -> Iterator[str]:
-    if roll := status.last_roll:
-        yield from _roll(roll)
-        yield line("Ended", roll["timestamp"])
-        yield line("Healing", describe_completion(roll["state"], roll["completion"]))
-    if counts := status.counts:
-        yield line("Next roll", "due at the next run" if status.roll_due else f"not before {status.next_roll_due}")
-        yield line("Now", f"{counts['ok']:,} in sync, {counts['ko']:,} unsync, {counts['stuck']:,} of them stuck")
+def _trend(roll: RollResult) -> str:
+    if roll.previous_unsync is None:
+        return "this is the first roll"
+    return f"drift is {roll.trend} (the roll before found {roll.previous_unsync:,})"
 
 
-def _load(load: Mapping[str, Any]) -> str:
-    if cause := load.get("reason", load.get("error")):
-        return f"{load['outcome']}. {cause}"
-    notes = [f"{load['previousCount']:,} before"] if load["outcome"] != "unchanged" else []
-    notes += [counted(load["duplicates"], "duplicate", ",")] if load["duplicates"] else []
-    notes += [f"{load['rejected']:,} rejected"] if load["rejected"] else []
-    where = ", alias unchanged" if load["outcome"] == "validated" else f" in {load['index']}"
-    records = counted(load["count"], "record", ",")
-    return f"{load['outcome']}: {records}{where}" + (f" ({', '.join(notes)})" if notes else "")
+def _by_field(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{field} {count:,}" for field, count in counts.items() if count)
 
 
-def _roll(roll: Mapping[str, Any]) -> Iterator[str]:
-    if roll["outcome"] != "finished":
-        yield line("Roll", f"{roll['outcome']}. {roll['reason']}")
+def _live(status: Status) -> str:
+    if (live := status.live) is None:
+        return "none yet; `updater run` makes one" if status.has_loads else "not found; check ES_ALIAS"
+    age = f", export {live.export_age_seconds / HOUR:.1f} h old" if live.export_age_seconds is not None else ""
+    return f"{live.index}: {counted(live.count, 'record', ',')}{age}"
+
+
+def _rolls_in(status: Status, words: Words | None) -> Iterator[str]:
+    if stored := status.last_roll:
+        roll = msgspec.convert(stored, RollResult)
+        yield from describe_roll(roll, msgspec.convert(stored.get("causes", []), list[CauseCount]), words)
+        yield line("Ended", stored["timestamp"])
+        if status.counts and not status.cases_lost and not judged_nothing(roll):
+            yield line("Healing", describe_completion(stored["state"], stored["completion"], roll.trend))
+    if not (counts := status.counts):
         return
-    totals = (
-        f"{roll['analyzed']:,} analyzed: {roll['sync']:,} sync, {roll['pending']:,} pending, {roll['unsync']:,} unsync"
-    )
-    yield line(f"Roll {roll['rollId']}", totals)
-    if roll["unsync"]:
-        fields = ", ".join(f"{field} {count:,}" for field, count in roll["fields"].items() if count)
-        different = f"{roll['different']:,} different" + (f" ({fields})" if fields else "")
-        yield line("Unsync", f"{different}, {roll['missing']:,} missing from GKM, {roll['extra']:,} extra in GKM")
-    if roll["notCompared"]:
-        yield line("Left out", f"{', '.join(roll['notCompared'])}, which this export does not have")
+    yield line("Next roll", "due at the next run" if status.roll_due else f"not before {status.next_roll_due}")
+    if status.cases_lost:
+        yield line("Now", "unknown: the cases were lost from Redis, and the next roll finds them again")
+    elif status.last_roll or counts["ko"]:
+        accepted = f", and {status.accepted:,} accepted" if status.accepted else ""
+        unsync = counts["ko"] - (status.accepted or 0)
+        yield line("Now", f"{counts['ok']:,} in sync, {unsync:,} unsync, {counts['stuck']:,} of them stuck{accepted}")
+        if status.counts_explained not in (None, status.health_detail.cause):
+            yield line("", str(status.counts_explained))
 
 
-def _monitor(cycle: Mapping[str, Any]) -> Iterator[str]:
-    if cycle["outcome"] == "busy":
+def _recorded_load(data: Mapping[str, Any]) -> str:
+    """The manifest also holds attempts that ended with no result."""
+    if cause := data.get("reason") or data.get("error"):
+        return f"{data['outcome']}. {cause}"
+    return _load(msgspec.convert(data, LoadResult))
+
+
+def _load(load: LoadResult) -> str:
+    if load.reason:
+        return f"{load.outcome}. {load.reason}"
+    notes = [f"{load.previous_count:,} before"] if load.outcome != "unchanged" else []
+    notes += [counted(load.duplicates, "duplicate", ",")] if load.duplicates else []
+    notes += [f"{load.rejected:,} rejected"] if load.rejected else []
+    notes += [f"{load.left_out:,} left out"] if load.left_out else []
+    where = ", alias unchanged" if load.outcome == "validated" else f" in {load.index}"
+    text = f"{load.outcome}: {counted(load.count, 'record', ',')}{where}" + (f" ({', '.join(notes)})" if notes else "")
+    if load.outcome == "unchanged":
+        return text
+    changes = {"added": load.added, "changed": load.changed, "removed": load.removed}
+    known = ", ".join(f"{count:,} {name}" for name, count in changes.items() if count is not None)
+    return f"{text}; {known or 'changes unknown'}; {'patched' if load.mode == 'patched' else 'in full'}"
+
+
+def _monitor(cycle: CycleResult) -> Iterator[str]:
+    if cycle.outcome == "busy":
         yield line("Monitor", "busy. Another run holds the lease.")
         return
-    counts = ", ".join(f"{cycle[name]:,} {name}" for name in ("checked", "skipped", "failed", "resynced", "stuck"))
-    dry = " (dry run: nothing was changed)" if cycle["outcome"] == "validated" else ""
-    yield line("Monitor", f"{counts}, {counted(cycle['repairsRequested'], 'repair', ',')} requested{dry}")
-    if cycle["state"]:
-        yield line(f"Roll {cycle['rollId']}", describe_completion(cycle["state"], cycle["completion"]))
+    counts = (
+        f"{cycle.checked:,} checked, {cycle.skipped:,} skipped, {cycle.failed:,} failed, "
+        f"{cycle.resynced:,} resynced, {cycle.stuck:,} stuck"
+    )
+    dry = " (dry run: nothing was changed)" if cycle.outcome == "validated" else ""
+    yield line("Monitor", f"{counts}, {counted(cycle.repairs_requested, 'repair', ',')} requested{dry}")
+    if cycle.state:
+        trend = getattr(cycle, "trend", None) or None
+        yield line(f"Roll {cycle.roll_id}", describe_completion(cycle.state, cycle.completion, trend))

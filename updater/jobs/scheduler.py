@@ -1,6 +1,5 @@
 """Runs the job on its schedule and the monitor on its interval. One thread does both, so nothing overlaps."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -17,8 +16,9 @@ from updater.jobs.runner import Report, Runner
 from updater.jobs.timetable import Timetable
 from updater.load.options import LoadOptions
 from updater.logs.lines import log_failure
+from updater.manifest.history import LOAD, MONITOR, ROLL
 from updater.progress import Progress
-from updater.reconcile.database import Database
+from updater.reports.knowledge import probe_connection
 from updater.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Scheduler:
     def __init__(self, runner: Runner, pulse: Pulse) -> None:
         self.runner = runner
         self.pulse = pulse
+        self.knowledge = runner.alerting.knowledge
         self._settings = settings = runner.services.settings
         self._clock = runner.services.clock
         self.timetable = Timetable(
@@ -63,7 +64,7 @@ class Scheduler:
         self._tasks.every(_TIDY_UP_SECONDS).seconds.do(self._surviving, runner.tidy_up)
         if settings.has_rolls and settings.monitor_interval_minutes:
             seconds = max(1, round(settings.monitor_interval_minutes * MINUTE))
-            self._tasks.every(seconds).seconds.do(self._surviving, lambda: runner.monitor(Report()))
+            self._tasks.every(seconds).seconds.do(self._surviving, self._monitor)
 
     def serve(self) -> NoReturn:
         """Ends only by a signal, or by a UsageError in the first run, which no retry could mend."""
@@ -89,16 +90,29 @@ class Scheduler:
         except Exception as error:
             if isinstance(error, UsageError) and not self._has_run:
                 raise
-            self.runner.alerting.count_failure(error)
+            was_loading = report.load is None and self.runner.services.hooks.is_loaded
+            self.runner.alerting.count_failure(error, LOAD if was_loading else ROLL)
             succeeded = False
         else:
-            self.runner.alerting.count_success()
-            succeeded = not (report.load and report.load.outcome in ("refused", "busy"))
+            succeeded = not any(step and step.outcome in ("refused", "busy") for step in (report.load, report.roll))
+        for job, step in ((LOAD, report.load), (ROLL, report.roll)):
+            if step and step.outcome != "busy":
+                self.runner.alerting.count_success(job)
         self._has_run = True
         self.timetable.after_run(self._clock(), succeeded=succeeded)
         when = datetime.fromtimestamp(self.timetable.next_run, self._settings.zone).isoformat(timespec="seconds")
         log.info("The next run is at %s%s", when, ", to try again" if self.timetable.is_retry else "")
         self._surviving(self.runner.tidy_up)
+
+    def _monitor(self) -> None:
+        report = Report()
+        try:
+            self.runner.monitor(report)
+        except Exception as error:
+            self.runner.alerting.count_failure(error, MONITOR)
+            raise
+        if report.monitor and report.monitor.outcome != "busy":
+            self.runner.alerting.count_success(MONITOR)
 
     def _surviving(self, task: Callable[[], None]) -> None:
         self.pulse.beat()
@@ -116,8 +130,7 @@ class Scheduler:
                 if self._settings.has_rolls:
                     with services.explaining_redis():
                         services.redis.ping()
-                    with contextlib.closing(Database(self._settings, services.timeout)):
-                        pass
+                    probe_connection(services)
                 return
             except ServiceError as error:
                 if attempt == 1:

@@ -1,20 +1,40 @@
-"""Where things stand: the live index, the last load and roll, the counts, and what needs an operator."""
+"""Where things stand: the health, the live index, the last load and roll, the counts, and what needs an operator."""
 
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from updater import alerts
 from updater.alerts import Alert
 from updater.clock import DAY, iso
+from updater.cron import Cron
+from updater.errors import ServiceError, UpdaterError
 from updater.load.pruning import previous_indices
-from updater.manifest.history import LOAD, MONITOR, ROLL, failures_in_a_row
+from updater.manifest.history import LOAD, MONITOR, ROLL
 from updater.manifest.records import Record
+from updater.reconcile.results import CauseCount, Completion, FinishedRoll, RollResult
+from updater.reports import health
+from updater.reports.drift import Drift, follow
 from updater.reports.firing import Symptoms, firing
-from updater.search.aliases import Index, read_family
+from updater.reports.health import Evidence, HealthDetail, OpenCases, State
+from updater.reports.knowledge import Failure, Knowledge
+from updater.reports.memory import Memory
+from updater.search.aliases import Index, IndexMeta, read_family
 from updater.search.lease import current_holder
 from updater.services import Services
+from updater.settings import Settings
+from updater.words import Words
 
 Json = dict[str, Any]
+
+TOP_CAUSES = 5
+# How far back a rise is looked for when nothing is remembered of the drift yet.
+_ROLLS_READ = 30
 
 
 class Live(msgspec.Struct, rename="camel"):
@@ -46,51 +66,119 @@ class Status(msgspec.Struct, rename="camel", kw_only=True):
     counts: dict[str, int] | None = None
     logs: dict[str, int] | None = None
     alerts: list[Alert] = []
+    health: State = "unverified"
+    health_detail: HealthDetail = HealthDetail("Nothing has been checked")
+    # The part of `counts.ko` that is accepted.
+    accepted: int | None = None
+    # How the last roll's counts became those of now.
+    counts_explained: str | None = None
+    cases_lost: bool = False
+    has_rolls: bool = False
+    # False for an index that another program writes.
+    has_loads: bool = True
+    words: Words = Words()
 
 
-def read_status(services: Services, *, with_redis: bool = True) -> Status:
-    settings, engine, history, now = services.settings, services.engine, services.history, services.clock()
-    family = read_family(engine, settings.alias)
-    holder = current_holder(engine, settings.alias, now)
-    loads, rolls = history.endings(LOAD), history.endings(ROLL)
-    failing = max(loads, rolls, history.endings(MONITOR), key=failures_in_a_row)
-    status = Status(
-        environment=settings.environment,
-        dataset=settings.es_index,
-        alias=settings.alias,
-        live=_live(services, family.live) if family.live else None,
-        previous_indices=[index.name for index in previous_indices(family)],
-        running={"host": holder["host"], "since": holder["since"]} if holder else None,
-        hold=described(history.hold()),
-        last_load=described(loads[0] if loads else None),
-        last_failure=described(failing[0] if failures_in_a_row(failing) else None),
-        failed_runs=failures_in_a_row(failing),
+class Unavailable(msgspec.Struct, rename="camel"):
+    """Stands in for the status when that cannot be read."""
+
+    errors: list[str]
+    health: State
+    health_detail: HealthDetail
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The status, with what raising alerts needs besides."""
+
+    status: Status
+    failures: Sequence[Failure]
+    causes: Sequence[CauseCount]
+    # False when the drift was followed without the open cases, and so must not be remembered or sent.
+    has_cases: bool
+    drift: Drift | None
+    remembered_drift: Drift | None
+    drift_memory: Memory[Drift]
+
+
+@dataclass(frozen=True)
+class _Rolls:
+    """`finished` is oldest first. The rest is known only from Redis."""
+
+    finished: Sequence[FinishedRoll] = ()
+    completion: Completion | None = None
+    cases: OpenCases | None = None
+    cases_lost: bool = False
+    causes: Sequence[CauseCount] = ()
+    newly_stuck: int = 0
+
+    @property
+    def latest(self) -> FinishedRoll | None:
+        return self.finished[-1] if self.finished else None
+
+
+def read_status(services: Services, *, with_redis: bool = True, knowledge: Knowledge | None = None) -> Status:
+    """Raises when the engine or Redis is down; `unavailable` words that. Without Redis, PostgreSQL is not asked."""
+    return survey(services, knowledge or Knowledge(), with_redis=with_redis, with_database=with_redis).status
+
+
+def unavailable(error: UpdaterError, now: float) -> Unavailable:
+    return Unavailable([str(error)], "failing", health.outage(vars(error).get("server"), error, now))
+
+
+def survey(services: Services, knowledge: Knowledge, *, with_redis: bool, with_database: bool = False) -> Survey:
+    settings, hooks, now = services.settings, services.hooks, services.clock()
+    memory = Memory(services, "drift", Drift)
+    with _asking(health.ENGINE):
+        # The manifest is read ahead of Redis, where a roll ends first, so a roll that just ended never looks lost.
+        remembered = memory.read() if settings.has_rolls else None
+        endings = {job: services.history.endings(job) for job in _jobs(services)}
+        status, meta = _read_engine(services, endings)
+        rolls = _Rolls(_finished_rolls(services))
+    failures = [failure for job in endings if (failure := knowledge.failure_of(job, endings[job]))]
+    _add_failures(status, failures, endings)
+    with _asking(health.REDIS), services.explaining_redis():
+        if settings.redis_url and with_redis:
+            rolls = _read_redis(services, status, rolls)
+        # A job that is under way has closed and opened only a part of its cases.
+        is_settled = rolls.cases is not None and status.running is None
+        cases = rolls.cases if is_settled else None
+        drift = follow(remembered, rolls.finished, settings.drift_alert_share, cases, partial(_still_open, services))
+    _add_last_roll(status, rolls)
+    symptoms = _symptoms(status, meta, endings.get(LOAD, ()))
+    status.alerts = firing(replace(symptoms, newly_stuck=rolls.newly_stuck, drift=drift), settings, hooks.words)
+    asks_database = with_database and settings.has_rolls and settings.database_url
+    trouble = knowledge.database_trouble(services) if asks_database else None
+    status.health, status.health_detail = health.judge(
+        Evidence(
+            now=now,
+            words=hooks.words,
+            alias=settings.alias,
+            has_rolls=settings.has_rolls,
+            is_loaded=hooks.is_loaded,
+            outage=health.outage(health.DATABASE, trouble, now) if trouble else None,
+            failures=failures,
+            live_index=status.live.index if status.live else None,
+            live_count=status.live.count if status.live else 0,
+            loaded_at=meta.fetched_at if meta else None,
+            held_since=symptoms.held_since,
+            staleness=next((alert.summary for alert in status.alerts if alert.name == alerts.STALE), None),
+            roll=rolls.latest,
+            roll_due_at=scheduled_roll(settings, rolls.latest.ended_at) if rolls.latest else None,
+            cases=rolls.cases,
+            cases_lost=rolls.cases_lost,
+        )
     )
-    newly_stuck = 0
-    if settings.redis_url and with_redis:
-        with services.explaining_redis():
-            services.check_redis_owner()
-            status.logs = {"waiting": services.outbox.waiting(), "dropped": services.outbox.dropped()}
-            if settings.has_rolls:
-                _add_rolls(services, status)
-                newly_stuck = services.state.stuck_since(now - DAY)
-    # A download that failed says nothing of whether the export is still bad.
-    judged = next((load for load in loads if load.outcome not in ("failed", "abandoned")), None)
-    meta = family.live.meta if family.live and family.live.meta.load_id else None
-    symptoms = Symptoms(
-        newly_stuck=newly_stuck,
-        refusal=judged.data.get("reason", judged.data.get("error")) if judged and judged.outcome == "refused" else None,
-        export_age=meta.export_age(meta.fetched_at) if meta and settings.has_rolls else None,
-        held_since=status.hold["timestamp"] if status.hold else None,
-        failed_runs=status.failed_runs,
-        last_error=status.last_failure.get("error", "") if status.last_failure else "",
-    )
-    status.alerts = firing(symptoms, settings)
-    return status
+    return Survey(status, failures, rolls.causes, is_settled, drift, remembered, memory)
 
 
 def described(record: Record | None) -> Json | None:
-    return {**record.data, "timestamp": record.timestamp} if record else None
+    if record is None:
+        return None
+    # A load's rejections may be a thousand entries, and `explain` shows each.
+    return {name: value for name, value in record.data.items() if name != "rejections"} | {
+        "timestamp": record.timestamp
+    }
 
 
 def recent_rolls(services: Services, limit: int) -> list[Json]:
@@ -100,6 +188,55 @@ def recent_rolls(services: Services, limit: int) -> list[Json]:
     ]
 
 
+def scheduled_roll(settings: Settings, last_end: float) -> float:
+    """The first scheduled run at which the throttle allows the next roll."""
+    allowed = datetime.fromtimestamp(last_end + settings.gkm_consistency_roll_min_days * DAY, UTC)
+    return Cron(settings.update_schedule, settings.zone).next_after(allowed).timestamp()
+
+
+@contextlib.contextmanager
+def _asking(server: str) -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        vars(error)["server"] = server
+        raise
+
+
+def _jobs(services: Services) -> list[str]:
+    return ([LOAD] if services.hooks.is_loaded else []) + ([ROLL, MONITOR] if services.settings.has_rolls else [])
+
+
+def _read_engine(services: Services, endings: Mapping[str, Sequence[Record]]) -> tuple[Status, IndexMeta | None]:
+    """With the live index's `_meta`, if a load of ours built it."""
+    settings, engine, hooks = services.settings, services.engine, services.hooks
+    holder = current_holder(engine, settings.alias, services.clock())
+    status = Status(
+        environment=settings.environment,
+        dataset=settings.es_index,
+        alias=settings.alias,
+        live=None,
+        previous_indices=[],
+        running={"host": holder["host"], "since": holder["since"]} if holder else None,
+        hold=None,
+        last_load=described(next(iter(endings.get(LOAD, ())), None)),
+        last_failure=None,
+        failed_runs=0,
+        has_rolls=settings.has_rolls,
+        has_loads=hooks.is_loaded,
+        words=hooks.words,
+    )
+    if not hooks.is_loaded:
+        if found := engine.search(settings.alias, {"size": 0, "track_total_hits": True}, optional=True):
+            status.live = Live(settings.alias, found["hits"]["total"]["value"], None, None, None)
+        return status, None
+    family = read_family(engine, settings.alias)
+    status.live = _live(services, family.live) if family.live else None
+    status.previous_indices = [index.name for index in previous_indices(family)]
+    status.hold = described(services.history.hold())
+    return status, family.live.meta if family.live and family.live.meta.load_id else None
+
+
 def _live(services: Services, index: Index) -> Live:
     count, meta = services.engine.count(index.name), index.meta
     if not meta.load_id:
@@ -107,18 +244,89 @@ def _live(services: Services, index: Index) -> Live:
     return Live(index.name, count, meta.export_hash, iso(meta.fetched_at), int(meta.export_age(services.clock())))
 
 
-def _add_rolls(services: Services, status: Status) -> None:
-    state = services.state
-    status.counts = state.counts()
+def _finished_rolls(services: Services) -> list[FinishedRoll]:
+    records = services.history.newest(ROLL, "PROCESSED", _ROLLS_READ) if services.settings.has_rolls else []
+    return [
+        FinishedRoll(
+            msgspec.convert(record.data, RollResult),
+            record.data.get("index", ""),
+            record.time,
+            record.data.get("seconds", 0),
+            record.data.get("openCases"),
+        )
+        for record in reversed(records)
+        if "rollId" in record.data
+    ]
+
+
+def _add_failures(status: Status, failures: Sequence[Failure], endings: Mapping[str, Sequence[Record]]) -> None:
+    worst = max(failures, key=lambda failure: (failure.in_a_row, failure.time), default=None)
+    if worst and worst.in_a_row:
+        recorded = next((described(each) for each in endings[worst.job] if each.time == worst.time), None)
+        own = {"outcome": worst.outcome, "error": worst.error, "timestamp": iso(worst.time, "milliseconds")}
+        status.last_failure, status.failed_runs = (recorded or own) | {"job": worst.job}, worst.in_a_row
+
+
+def _read_redis(services: Services, status: Status, recorded: _Rolls) -> _Rolls:
+    services.check_redis_owner()
+    status.logs = {"waiting": services.outbox.waiting(), "dropped": services.outbox.dropped()}
+    if not services.settings.has_rolls:
+        return recorded
+    state, now = services.state, services.clock()
+    status.counts, status.accepted = state.counts(), state.accepted_count()
     due = state.next_roll_due(services.settings.gkm_consistency_roll_min_days)
-    status.roll_due = due is None or due <= services.clock()
+    status.roll_due = due is None or due <= now
     status.next_roll_due = iso(due) if due else None
-    roll, completion = state.last_roll(), state.completion()
-    if roll and completion:
-        status.last_roll = msgspec.to_builtins(roll.result) | {
-            "timestamp": iso(roll.ended_at),
-            "seconds": roll.seconds,
-            "index": roll.index,
-            "state": completion.state,
-            "completion": completion.shares,
-        }
+    roll = state.last_roll()
+    if roll is None or (recorded.latest and recorded.latest.result.roll_id > roll.result.roll_id):
+        return replace(recorded, cases_lost=recorded.latest is not None)
+    return _Rolls(
+        finished=[*(each for each in recorded.finished if each.result.roll_id < roll.result.roll_id), roll],
+        completion=state.completion(),
+        cases=OpenCases(status.counts["ko"], status.accepted, status.counts["stuck"]),
+        causes=state.causes(),
+        newly_stuck=state.stuck_since(now - DAY),
+    )
+
+
+def _still_open(services: Services, after: float, until: float, enough: float) -> bool:
+    count = 0
+    for case in services.state.cases():
+        count += after < case.first_time <= until and case.state != "accepted"
+        if count >= enough:
+            return True
+    return False
+
+
+def _add_last_roll(status: Status, rolls: _Rolls) -> None:
+    if (roll := rolls.latest) is None:
+        return
+    completion = rolls.completion or Completion.at_end_of(roll.result)
+    status.cases_lost = rolls.cases_lost
+    status.counts_explained = health.explain_counts(roll, rolls.cases, status.words) if rolls.cases else None
+    status.last_roll = msgspec.to_builtins(roll.result) | {
+        "timestamp": iso(roll.ended_at),
+        "seconds": roll.seconds,
+        "index": roll.index,
+        "state": completion.state,
+        "completion": completion.shares,
+        "causes": msgspec.to_builtins(top_causes(rolls.causes)),
+    }
+
+
+def top_causes(causes: Sequence[CauseCount]) -> list[CauseCount]:
+    """Those with most that is not accepted, so that known drift never buries what is new."""
+    return sorted(causes, key=lambda cause: cause.accepted - cause.count)[:TOP_CAUSES]
+
+
+def _symptoms(status: Status, meta: IndexMeta | None, loads: Sequence[Record]) -> Symptoms:
+    # A download that failed says nothing of whether the export is still bad.
+    judged = next((load for load in loads if load.outcome not in ("failed", "abandoned")), None)
+    return Symptoms(
+        refusal=judged.data.get("reason", judged.data.get("error")) if judged and judged.outcome == "refused" else None,
+        export_age=meta.export_age(meta.fetched_at) if meta and status.has_rolls else None,
+        held_since=status.hold["timestamp"] if status.hold else None,
+        failed_runs=status.failed_runs,
+        last_error=status.last_failure.get("error", "") if status.last_failure else "",
+        older_by=meta.older_by if meta else 0,
+    )

@@ -7,10 +7,10 @@ import msgspec
 
 from updater.errors import ServiceError, UpdaterError
 from updater.jobs.scheduler import Pulse, Scheduler
-from updater.reconcile.database import Database
 from updater.reports.check import probe_engine, probe_redis
+from updater.reports.knowledge import probe_connection
+from updater.reports.probes import Probes
 from updater.services import Services
-from updater.web.probes import Probes
 
 # Leaves half a second of the three that are promised.
 _DEADLINE_SECONDS = 2.5
@@ -22,7 +22,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
 
 
 class Health:
-    """The export, GKM, Kibana and Alertmanager are left out: the service works on while they are away."""
+    """The export's source, Kibana and Alertmanager are left out: the service keeps working while they are down."""
 
     def __init__(self, services: Services, scheduler: Scheduler | None) -> None:
         settings = services.settings
@@ -30,9 +30,9 @@ class Health:
         if settings.redis_url:
             checks["redis"] = partial(probe_redis, services)
         if settings.database_url and settings.has_rolls:
-            checks["postgresql"] = partial(_probe_database, services)
+            checks["postgresql"] = partial(probe_connection, services)
         if scheduler:
-            checks["scheduler"] = partial(_feel, scheduler.pulse)
+            checks["scheduler"] = partial(_check_scheduler, scheduler.pulse)
         self._probes = Probes(checks, _DEADLINE_SECONDS)
 
     def check(self) -> dict[str, Verdict]:
@@ -42,11 +42,6 @@ class Health:
         }
 
 
-def _probe_database(services: Services) -> None:
-    # Connecting tries the query with no rows; fetching even one could sort the whole table.
-    Database(services.settings, services.timeout).close()
-
-
-def _feel(pulse: Pulse) -> None:
+def _check_scheduler(pulse: Pulse) -> None:
     if pulse.silence > pulse.longest_silence:
         raise ServiceError(f"The scheduler has made no progress for {pulse.silence:.0f} s; restart the service.")
