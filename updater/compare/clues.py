@@ -65,7 +65,7 @@ def _typed_clues(database: Any, mirror: Any, column: ColumnType) -> list[str]:
     return []
 
 
-def plain(number: Decimal) -> str:
+def _plain(number: Decimal) -> str:
     return format(number.normalize(), "f")
 
 
@@ -79,10 +79,10 @@ def _number_clues(database: Decimal, mirror: Decimal, column: ColumnType) -> lis
         gap = round(gap, sure_digits - max(database.adjusted(), mirror.adjusted())) or gap
     _, digits, exponent = mirror.normalize().as_tuple()
     last_place = int(exponent) if mirror else gap.adjusted() + 1
-    found = [f"offset:{plain(gap)}"]
+    found = [f"offset:{_plain(gap)}"]
     for place in range(gap.adjusted(), min(last_place, gap.adjusted() + 3) + 1):
         units = (1, 5) if place < last_place or digits[-1] in (0, 5) else (1,)
-        found += [f"rounded:{plain(unit)}" for size in units if (unit := Decimal(size).scaleb(place)) > abs(gap)]
+        found += [f"rounded:{_plain(unit)}" for size in units if (unit := Decimal(size).scaleb(place)) > abs(gap)]
     if database:
         # The mirror may have rounded the product, so the ratio comes with how much one last digit changes it.
         ratio = float(mirror) / float(database)

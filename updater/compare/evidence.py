@@ -1,7 +1,11 @@
-"""Tells a pattern from a coincidence."""
+"""The statistics that tell a pattern from a coincidence."""
 
+import heapq
 import math
+from array import array
 from collections.abc import Iterable
+from itertools import islice
+from typing import TypeVar
 
 # No pattern is claimed for fewer records.
 FEWEST = 5
@@ -9,6 +13,18 @@ FEWEST = 5
 FALSE_ALARMS = 1e-4
 # Chance is never taken for impossible just because a few records show none of it.
 _LEAST_EXPECTED = 0.1
+_SORTED_AT_ONCE = 250_000
+
+_Number = TypeVar("_Number", int, float)
+
+
+def sorted_array(typecode: str, numbers: Iterable[_Number]) -> "array[_Number]":
+    """Sorts in parts, since a list of numbers takes five times the memory of an array."""
+    remaining = iter(numbers)
+    parts = []
+    while part := sorted(islice(remaining, _SORTED_AT_ONCE)):
+        parts.append(array(typecode, part))
+    return parts[0] if len(parts) == 1 else array(typecode, heapq.merge(*parts))
 
 
 def is_unlikely(count: int, expected: float, odds: float = FALSE_ALARMS) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import struct
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from updater.compare.causes import EXTRA, MISSING, PRESENCE, Cause, Causes, Difference, cause_id
-from updater.compare.evidence import FEWEST
+from updater.compare.evidence import FEWEST, sorted_array
 from updater.compare.patterns import find_patterns
 from updater.compare.ranges import extra_positions, find_runs, missing_positions
 from updater.compare.stalls import StallFinder
@@ -34,11 +35,13 @@ class CauseFinder:
     def saw_rows(self, keys: Sequence[int | str], changed_at: Sequence[float | None]) -> None:
         """Takes every row that got a verdict, in sync or not. Give None as the time of a `pending` row."""
         self._rows += len(keys)
-        self._times.extend(filter(None, changed_at))
+        # struct.pack is several times quicker than filling an array item by item.
+        times = list(filter(None, changed_at))
+        self._times.frombytes(struct.pack(f"{len(times)}d", *times))
         if keys and type(keys[0]) is int:
             try:
-                self._keys.fromlist(list(keys))  # type: ignore[arg-type]
-            except (OverflowError, TypeError):
+                self._keys.frombytes(struct.pack(f"{len(keys)}q", *keys))
+            except struct.error:
                 self._keys.extend(key for key in keys if type(key) is int and key in _INT64)
 
     def find(self, differences: Differences, previous: Causes | None = None) -> Causes:
@@ -57,12 +60,13 @@ class CauseFinder:
     def _find_ranges(self, places: "_Places") -> list[Cause]:
         causes = []
         for verdict, positions_of in ((MISSING, missing_positions), (EXTRA, extra_positions)):
-            keys = array("q", sorted(places.keys[verdict]))
-            if len(keys) >= FEWEST:
-                rows = self._rows + (len(keys) if verdict == EXTRA else 0)
+            keys = sorted_array("q", places.keys[verdict])
+            rows = self._rows + (len(keys) if verdict == EXTRA else 0)
+            # An eighth of the rows is enough to break up scattered keys, and saves going through them all.
+            if len(keys) >= FEWEST and find_runs(positions_of(keys, self._keys[::8]), rows):
                 runs = find_runs(positions_of(keys, self._keys), rows)
                 causes += [_range(verdict, keys[first], keys[last]) for first, last in runs]
-        positions = array("q", sorted(places.positions))
+        positions = sorted_array("q", places.positions)
         for first, last in find_runs(positions, self._rows):
             # The keys at both ends are filled in by the tally, so that no text keys need be kept.
             ends = (positions[first], positions[last])

@@ -60,6 +60,8 @@ def parse_instant(value: Any, near: int = 0) -> tuple[int, int]:
         fraction = _FRACTION.search(value)
         digits = len(fraction[1]) if fraction else 0
         return (parse_datetime(value) - _EPOCH) // _MICROSECOND, 10 ** max(6 - digits, 0)
+    if type(value) is int and abs(value * 1000 - near) < MICROSECONDS < near // 1000:
+        return value * 1000, 1000  # The usual case, without the slow arithmetic below.
     number = parse_number(value)
     if number.adjusted() > 20:
         raise ValueError("too large for a time")

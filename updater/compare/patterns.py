@@ -1,15 +1,18 @@
 """Finds the causes that show in one field's values, by weighing each clue against what chance would give."""
 
 import heapq
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 
 from updater.compare.causes import Cause, Difference, amount_of, cause_id
-from updater.compare.clues import COMMON_TYPO, FILLED, TEXT_FAULTS, TIME_UNITS, TYPO, factors, plain
+from updater.compare.clues import COMMON_TYPO, FILLED, TEXT_FAULTS, TIME_UNITS, TYPO, factors
 from updater.compare.evidence import FEWEST, stands_out, usual
+from updater.compare.parsing import UNREADABLE, parse_money
 
 MOST_PER_FIELD = 50
 
@@ -95,29 +98,37 @@ class _Evidence:
         rivals = [sum(clue not in difference.clues for difference in differences) for differences in nearby]
         expected = max(usual(rivals), self._crowding("truncated", len(supporters)) if any(rivals) else 0)
         tried = len(self._by_kind["truncated"])
-        return stands_out(_varied(supporters), expected, tried) and self._exceeds_typos(clue, supporters)
+        if not (stands_out(_varied(supporters), expected, tried) and self._exceeds_typos(clue, supporters)):
+            return False
+        # If values of other lengths lack the very same ending, the database has added it.
+        [(ending, count)] = Counter(map(_ending, supporters)).most_common(1)
+        others = (one for found in self._by_kind["truncated"].values() for one in found if clue not in one.clues)
+        return count * 2 < len(supporters) or not ending or ending not in map(_ending, others)
 
     def _is_offset(self, clue: str, supporters: list[Difference]) -> bool:
         amount, unit = amount_of(clue)
+        expected = self._crowding("offset", len(supporters))
+        tried = len(self._by_kind["offset"])
+        if not stands_out(len(supporters), expected, tried):
+            return False
         # Noise may come in steps, such as cents, tens or whole days, so neighbours are sought at each step.
         steps = TIME_UNITS if unit else [Decimal(1).scaleb(amount.adjusted() - place) for place in range(8)]
-        expected = self._crowding("offset", len(supporters))
         for step in steps:
             if amount % step:
                 continue
             nearby = {-amount, *(amount + step * distance for distance in _NEIGHBOURS)}
-            rivals = [len(self._with(f"offset:{plain(rival)}{unit}")) for rival in nearby]
+            rivals = [len(self._offsets.get(rival, ())) for rival in nearby]
             # One or two hours are both real, as with summer time. One or two of anything else is how noise looks.
             is_tiny = abs(amount) <= 2 * step and (step <= 1 or step == TIME_UNITS[-1])
             expected = max(expected, max(rivals) if is_tiny else usual(rivals))
-        return stands_out(_varied(supporters), expected, len(self._by_kind["offset"]))
+        return stands_out(_varied(supporters), expected, tried)
 
     def _is_rounded(self, clue: str, supporters: list[Difference]) -> bool:
         size, unit = amount_of(clue)
         close = [
             difference
-            for gap, differences in self._gaps
-            if gap < size
+            for gap, differences in self._offsets.items()
+            if abs(gap) < size
             for difference in differences
             if clue not in difference.clues
         ]
@@ -125,13 +136,12 @@ class _Evidence:
         expected = len(close) / (4 if size.normalize().as_tuple().digits == (5,) else 9)
         if not unit:
             # Where round values are common, noise leaves them as often as it reaches them.
-            values = (difference.database.replace("$", "").replace(",", "") for difference in close)
-            expected = max(expected, sum(not (Decimal(value) / size) % 1 for value in values if len(value) < 20))
+            expected = max(expected, sum(_is_multiple(difference.database, size) for difference in close))
         return stands_out(_varied(supporters), expected, len(self._by_kind["rounded"]))
 
     @cached_property
-    def _gaps(self) -> list[tuple[Decimal, list[Difference]]]:
-        return [(abs(amount_of(clue)[0]), differences) for clue, differences in self._by_kind["offset"].items()]
+    def _offsets(self) -> dict[Decimal, list[Difference]]:
+        return {amount_of(clue)[0]: differences for clue, differences in self._by_kind["offset"].items()}
 
     def _is_same_change(self, clue: str, supporters: list[Difference]) -> bool:
         ours, theirs = supporters[0].database, supporters[0].mirror
@@ -172,6 +182,18 @@ class _Evidence:
         return {kind: sum(min(len(found) - 1, 10) for found in self._by_kind[kind].values()) for kind in kinds}
 
 
+def _ending(difference: Difference) -> str:
+    return difference.database[len(difference.mirror) :]
+
+
+def _is_multiple(shown: str, size: Decimal) -> bool:
+    try:
+        times = parse_money(shown) / size
+    except UNREADABLE:
+        return False
+    return times == times.to_integral_value()
+
+
 def _varied(supporters: list[Difference]) -> int:
     """Counts the mirror's commonest value once. One renamed value proves no length or amount, however frequent."""
     if len({difference.database for difference in supporters}) < 3:
@@ -189,8 +211,9 @@ def _find_factor(field: str, by_clue: dict[str, list[Difference]]) -> Iterator[F
         if (high - low) * 3 < min(abs(low + high), abs(low + high - 2)) / 2
     }
     untried = list(narrow.values())
+    ratios = Counter(float(clue.split(":")[1]) for clue in narrow).most_common()
     # The most crowded factor may be mere noise, with a real one behind it.
-    for _ in range(4):
+    for _ in range(3):
         if len(untried) < FEWEST:
             return
         factor = _most_held(untried)
@@ -199,10 +222,12 @@ def _find_factor(field: str, by_clue: dict[str, list[Difference]]) -> Iterator[F
         if misses[0] < FEWEST:
             return
         # Round values give simple ratios by chance.
-        ratios = Counter(clue.split(":")[1] for clue, (low, high) in narrow.items() if not low <= factor <= high)
-        simple = min(count for _, count in ratios.most_common(3)) - 1 if len(ratios) > 2 else 0
+        others = (count for ratio, count in ratios if not math.isclose(ratio, factor, rel_tol=0.01))
+        simple = next(islice(others, 2, None), 1) - 1
         nearby = [misses[distance] for distance in _NEIGHBOURS]
-        if stands_out(misses[0], max(usual(nearby), sum(nearby) / len(nearby), simple), len(narrow)):
+        # Among much noise, six neighbours can all be empty by luck.
+        luck = min((len(narrow) - misses[0]) / 50, 1)
+        if stands_out(misses[0], max(usual(nearby), sum(nearby) / len(nearby), simple) + luck, len(narrow)):
             supporters = [one for clue, (low, high) in spans.items() if low <= factor <= high for one in by_clue[clue]]
             yield Cause(cause_id("scaled", field, f"{factor:.5g}"), "scaled", field, factor=factor), supporters
         untried = [(low, high) for low, high in untried if not low <= factor <= high]

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from updater.compare.evidence import FALSE_ALARMS, FEWEST
+from updater.compare.evidence import FALSE_ALARMS, FEWEST, sorted_array
 
 MOST_RANGES = 50
 
@@ -75,7 +75,7 @@ def _rows_between(marks: Sequence[int], keys: Sequence[int]) -> Iterator[int]:
     """How many keys lie strictly between each mark and the next."""
     lowest, highest = marks[0], marks[-1]
     if highest - lowest > _WIDEST_TABLE:
-        ordered = array("q", sorted(key for key in keys if lowest < key < highest))
+        ordered = sorted_array("q", (key for key in keys if lowest < key < highest))
         return (max(bisect_left(ordered, high) - bisect_left(ordered, low + 1), 0) for low, high in pairwise(marks))
     table = bytearray(highest - lowest)
     for key in keys:

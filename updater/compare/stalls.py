@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from updater.clock import HOUR, MINUTE
 from updater.compare.causes import PRESENCE, Cause, Difference, cause_id
-from updater.compare.evidence import FEWEST, contrast, is_unlikely
+from updater.compare.evidence import FEWEST, contrast, is_unlikely, sorted_array
 
 _NEARLY_ALL = 0.75
 _FEW = 0.25
@@ -73,7 +73,7 @@ class StallFinder:
             self._unexplained_rows,
             self._explained_rows,
         ):
-            times[:] = array("d", sorted(times))
+            times[:] = sorted_array("d", times)
         own = {field: self._search(times, self._hiding(field)) for field, times in self._unexplained.items()}
         # A stall may show in the name of one row, in the price of another, and as the absence of a third.
         across = [self._search(self._unexplained_rows, aside) for aside in ([self._explained_rows], [])]
@@ -91,7 +91,7 @@ class StallFinder:
         sample = sorted(self._row_times[::stride], reverse=True)
         place = wanted * 5 // 4 // stride + 20
         floor = sample[place] if place < len(sample) else -math.inf
-        return array("d", sorted(moment for moment in self._row_times if moment >= floor))
+        return sorted_array("d", (moment for moment in self._row_times if moment >= floor))
 
     def _hiding(self, field: str) -> list[Times]:
         """The rows in which the field could not show a stall, since they are missing or it has another fault."""

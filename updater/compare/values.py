@@ -12,7 +12,7 @@ import struct
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import time
+from datetime import time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -46,6 +46,7 @@ _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromke
 # A double keeps 15 digits for certain. However large the number, half a cent is never put down to that.
 _DOUBLE_NOISE = Decimal("1e-14")
 _LARGEST_NOISE = Decimal("0.005")
+_MILLISECOND = timedelta(milliseconds=1)
 _BEYOND_DATETIME = re.compile(r"-?infinity|\d{5}|.* BC")
 
 
@@ -238,6 +239,15 @@ def _respelled(moment: str) -> str:
     return re.sub(r"([-+]\d\d):00", r"\1", moment.replace("T", " ").lower().lstrip("+"))
 
 
+def _is_plainly_same_time(database: str, mirror: str) -> bool:
+    """A quick test for ISO 8601 on both sides, equal exactly or to the millisecond. False decides nothing."""
+    try:
+        gap = parse_datetime(database) - parse_datetime(mirror)
+    except ValueError:
+        return False
+    return not gap or (timedelta() < gap < _MILLISECOND and not mirror[23:24].isdigit() and mirror[19:20] == ".")
+
+
 def _time_rule(column: ColumnType, options: CompareOptions) -> Equality:
     parse = parse_time_of_day if column.name in TIMES_OF_DAY else parse_instant
     tolerance = options.tolerance * MICROSECONDS
@@ -247,12 +257,8 @@ def _time_rule(column: ColumnType, options: CompareOptions) -> Equality:
     def same(database: Any, mirror: Any) -> bool:
         if type(mirror) is str:
             # Most mirrors write UTC with fewer digits, which shows without parsing.
-            if (
-                len(mirror) > 19
-                and mirror[-1] == "Z"
-                and database[-6:] == "+00:00"
-                and database.startswith(mirror[:-1])
-            ):
+            is_utc = len(mirror) > 19 and mirror[-1] == "Z" and database[-6:] == "+00:00"
+            if (is_utc and database.startswith(mirror[:-1])) or _is_plainly_same_time(database, mirror):
                 return True
             if _BEYOND_DATETIME.match(database):
                 return _respelled(database) == _respelled(mirror)
