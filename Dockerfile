@@ -1,4 +1,7 @@
-FROM python:3.13-slim-trixie AS build
+# Any image with `python` and `pip` on its PATH will do.
+ARG BASE_IMAGE=python:3.13-slim-trixie
+
+FROM ${BASE_IMAGE} AS build
 ENV PIP_CONSTRAINT=/src/constraints.txt \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     PIP_ONLY_BINARY=:all: \
@@ -15,10 +18,12 @@ RUN chmod -R a+rX . \
     && python -m venv --without-pip /opt/venv \
     && pip --python /opt/venv/bin/python install --no-cache-dir dist/*.whl
 
-FROM python:3.13-slim-trixie
+FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="gkm-updater" \
       org.opencontainers.image.description="Loads an export into Elasticsearch safely, and proves that it agrees with its database."
 COPY --from=build /opt/venv /opt/venv
+# The compose stack creates its Elasticsearch users with this.
+COPY --from=build /src/deploy/elasticsearch /setup
 # A new volume mounted at /data takes this folder's owner.
 RUN install --directory --owner 65534 --group 65534 /data
 ENV PATH="/opt/venv/bin:$PATH" \
