@@ -2,6 +2,8 @@
 #
 #   With your data:    cp .env.example .env, fill it in, then: docker compose up --detach
 #   With nothing else: docker compose --env-file deploy/demo.env up --detach
+#
+# Files of the checkout are built into images. Mounted, they would be unreadable under umask 077 or SELinux.
 name: gkm-updater
 
 x-updater-image: &updater-image
@@ -40,6 +42,7 @@ services:
       ES_REPLICAS: "0"
       REDIS_URL: redis://redis:6379/0
       ENVIRONMENT: ${ENVIRONMENT:-production}
+      ES_KEEP_PREVIOUS: ${ES_KEEP_PREVIOUS:-1}
       # These four apply only with ENV_SUFFIX=DEMO, which deploy/demo.env sets.
       GKM_EXPORT_BASIC_DEMO: *demo-export
       DATABASE_URL_DEMO: *demo-database
@@ -49,15 +52,17 @@ services:
       ALERTMANAGER_URL:
       API_TOKEN:
       CHANGE_THRESHOLD:
+      CONTENT_GUARD:
       DATABASE_URL:
       DB_QUERY:
+      DRIFT_ALERT_SHARE:
       ENV_SUFFIX:
       ES_ALIAS:
       ES_INDEX:
-      ES_KEEP_PREVIOUS:
       ES_SHARDS:
       ES_TIMEOUT_SECONDS:
       EVENTS_RETENTION:
+      EXPORT_HEADERS:
       EXPORT_MAX_AGE_HOURS:
       EXPORT_MAX_BYTES:
       EXPORT_TIMEOUT_SECONDS:
@@ -68,7 +73,9 @@ services:
       GKM_EXPORT_BASIC:
       GKM_LAG_MINUTES:
       JSON_FILE_URL:
+      LAG_MINUTES:
       LEASE_SECONDS:
+      LOAD_MODE:
       LOG_LEVEL:
       LOG_OUTBOX_LIMIT:
       LOG_RETENTION_DAYS:
@@ -79,6 +86,8 @@ services:
       MONITOR_REPAIR:
       MONITOR_STUCK_HOURS:
       MONITOR_THRESHOLDS:
+      NOTIFY_URLS:
+      RECHECK_SECONDS:
       TZ:
       UPDATE_RETRY_SECONDS:
       UPDATE_SCHEDULE:
@@ -91,6 +100,12 @@ services:
       - updater-tmp:/tmp
     extra_hosts:
       - host.docker.internal:host-gateway
+    # The image's own check, asked more often, since `up` waits for it.
+    healthcheck:
+      test: [CMD, python, -m, updater.cli.alive]
+      interval: 10s
+      timeout: 15s
+      start_period: 1m
     depends_on:
       elasticsearch-users:
         condition: service_completed_successfully
@@ -135,8 +150,6 @@ services:
       ES_INDEX:
       KIBANA_SYSTEM_PASSWORD: *kibana-password
       UPDATER_ES_PASSWORD: *updater-password
-    volumes:
-      - ./deploy/elasticsearch:/setup:ro
     depends_on:
       elasticsearch:
         condition: service_healthy
@@ -171,8 +184,19 @@ services:
       KIBANA_SPACE:
       ES_INDEX:
       ES_ALIAS:
+      MAPPINGS_DIR:
     depends_on:
       kibana:
+        condition: service_healthy
+
+  # `up --detach` notices a failure only in a service that another waits for.
+  ready:
+    <<: *one-off
+    entrypoint: ["true"]
+    depends_on:
+      kibana-objects:
+        condition: service_completed_successfully
+      updater:
         condition: service_healthy
 
   redis:
@@ -189,24 +213,29 @@ services:
   prometheus:
     <<: *always-on
     profiles: [monitoring]
-    image: prom/prometheus:v3.5.0
+    build:
+      context: deploy/prometheus
+      dockerfile_inline: |
+        FROM prom/prometheus:v3.5.0
+        COPY --chown=65534:65534 . /etc/prometheus/
     ports:
       - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
     volumes:
-      - ./deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
 
   grafana:
     <<: *always-on
     profiles: [monitoring]
-    image: grafana/grafana:12.3.1
+    build:
+      context: deploy/grafana
+      dockerfile_inline: |
+        FROM grafana/grafana:12.3.1
+        COPY --chown=472:0 . /etc/grafana/
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?copy .env.example to .env and fill it in, or add --env-file deploy/demo.env}
     ports:
       - 127.0.0.1:${GRAFANA_PORT:-3000}:3000
     volumes:
-      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
-      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
     depends_on: [prometheus]
 

@@ -41,9 +41,9 @@ the_updater_may_not_write_elsewhere() {
     [[ $(status_of -u "updater:$UPDATER_ES_PASSWORD" -X PUT 127.0.0.1:9200/elsewhere) == 403 ]]
 }
 
-the_updater_may_replace_its_index() {
+the_updater_may_replace_its_index_and_keeps_the_previous() {
     compose exec -T updater updater load --force --json | jq -e '.load.outcome == "loaded"' &&
-        as_elastic '127.0.0.1:9200/geokrety_*' | jq -e 'length == 1'
+        as_elastic '127.0.0.1:9200/geokrety_2*' | jq -e 'length == 2'
 }
 
 kibana_took_the_objects() {
@@ -66,7 +66,7 @@ expect the_updater_is_healthy
 expect each_unsync_geokret_of_the_first_roll_is_logged
 expect elasticsearch_wants_a_password
 expect the_updater_may_not_write_elsewhere
-expect the_updater_may_replace_its_index
+expect the_updater_may_replace_its_index_and_keeps_the_previous
 expect kibana_took_the_objects
 expect kibana_takes_them_again
 expect prometheus_scrapes_the_updater

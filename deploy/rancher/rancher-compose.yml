@@ -1,3 +1,4 @@
+# For Rancher 1.6 only.
 # Rancher replaces a container that fails its check. /ping stays up while Elasticsearch is down, which no restart mends.
 version: "2"
 

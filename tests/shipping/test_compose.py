@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ from updater.errors import UsageError
 from updater.settings import Settings, read_settings
 from updater.settings.environment import variable_names
 
-ALWAYS = {"updater", "elasticsearch", "elasticsearch-users", "kibana", "kibana-objects", "redis"}
+ALWAYS = {"updater", "elasticsearch", "elasticsearch-users", "kibana", "kibana-objects", "ready", "redis"}
 MONITORING = {"prometheus", "grafana"}
 DEMO = {"demo-database", "demo-data"}
 
@@ -29,10 +30,10 @@ def awaited_by(services, name):
     return direct.union(*(awaited_by(services, each) for each in direct))
 
 
-def mounted_file(service, path):
-    """The file of the checkout that a container sees at `path`."""
-    (bind,) = (each for each in service["volumes"] if each["type"] == "bind" and path.startswith(each["target"]))
-    return Path(bind["source"]) / Path(path).relative_to(bind["target"])
+def copied_file(service, path):
+    """The file of the checkout that a container sees at `path`, as its own."""
+    (target,) = re.findall(r"COPY --chown=\S+ \. (\S+)", service["build"]["dockerfile_inline"])
+    return Path(service["build"]["context"]) / Path(path).relative_to(target)
 
 
 @pytest.mark.parametrize(
@@ -150,20 +151,38 @@ def test_redis_and_elasticsearch_keep_their_data_in_named_volumes(services):
         assert [(each["source"], each["target"]) for each in services[name]["volumes"]] == [(name, folder)]
 
 
-def test_the_script_that_creates_users_is_mounted(services):
-    service = services["elasticsearch-users"]
-    assert mounted_file(service, service["entrypoint"][-1]).is_file()
+def test_up_waits_for_the_success_of_every_service_that_runs_once(services):
+    once = {name for name, service in services.items() if service["restart"] == "no"}
+    waits = [wait for service in services.values() for wait in service.get("depends_on", {}).items()]
+    assert {name for name, how in waits if how["condition"] == "service_completed_successfully"} == once - {"ready"}
+    assert awaited_by(services, "ready") >= ALWAYS - {"ready"}
+
+
+def test_nothing_is_mounted_from_the_checkout_where_a_umask_or_selinux_could_hide_it(services):
+    assert {volume["type"] for service in services.values() for volume in service.get("volumes", [])} == {"volume"}
+
+
+def test_one_previous_index_is_kept_unless_dotenv_says_otherwise(services, demo_services, tmp_path):
+    none_kept = resolve(STACK, filled_example(tmp_path / ".env", ES_KEEP_PREVIOUS="0"))["services"]
+    assert [settings_of(each["updater"]).es_keep_previous for each in (services, demo_services, none_kept)] == [1, 1, 0]
+
+
+def test_the_kibana_service_finds_the_operators_own_dataset(tmp_path):
+    (tmp_path / "products").mkdir()
+    (tmp_path / "products/dataset.json").write_text('{"idKey": "sku"}')
+    services = resolve(STACK, filled_example(tmp_path / ".env", ES_INDEX="products", MAPPINGS_DIR=tmp_path))["services"]
+    assert settings_of(services["kibana-objects"], Needs(("kibana_url",))).dataset_folder == tmp_path / "products"
 
 
 def test_prometheus_scrapes_the_updaters_admin_port(services):
-    config = yaml.safe_load(mounted_file(services["prometheus"], "/etc/prometheus/prometheus.yml").read_text())
+    config = yaml.safe_load(copied_file(services["prometheus"], "/etc/prometheus/prometheus.yml").read_text())
     targets = [each for job in config["scrape_configs"] for group in job["static_configs"] for each in group["targets"]]
     assert f"updater:{settings_of(services['updater']).admin_port}" in targets
 
 
 def test_grafana_finds_prometheus_and_its_dashboards(services):
-    provisioning = mounted_file(services["grafana"], "/etc/grafana/provisioning")
+    provisioning = copied_file(services["grafana"], "/etc/grafana/provisioning")
     (sources,) = (yaml.safe_load(file.read_text()) for file in provisioning.glob("datasources/*"))
     (dashboards,) = (yaml.safe_load(file.read_text()) for file in provisioning.glob("dashboards/*"))
     assert sources["datasources"][0]["url"] == f"http://prometheus:{services['prometheus']['ports'][0]['target']}"
-    assert list(mounted_file(services["grafana"], dashboards["providers"][0]["options"]["path"]).glob("*.json"))
+    assert list(copied_file(services["grafana"], dashboards["providers"][0]["options"]["path"]).glob("*.json"))

@@ -59,6 +59,23 @@ def test_the_stack_uses_each_variable_of_the_example_and_only_the_syntax_that_ra
     assert set(re.findall(r"(?m)^(\w+)=", EXAMPLE.read_text())) <= set(used)
 
 
+def test_each_updater_may_start_threads_on_old_docker_and_has_ports_of_its_own_on_loopback(rancher):
+    assert [rancher[name]["security_opt"] for name in UPDATERS] == [["seccomp:unconfined"]] * 5
+    ports = [port for name in UPDATERS for port in rancher[name]["ports"]]
+    assert [(port["host_ip"], port["target"]) for port in ports] == [("127.0.0.1", 8080), ("127.0.0.1", 8081)] * 5
+    assert len({port["published"] for port in ports}) == 10
+
+
+def test_each_updater_keeps_a_previous_index_and_takes_guards_notifications_and_its_own_headers():
+    shared = {"CONTENT_GUARD": "warn", "LOAD_MODE": "full", "NOTIFY_URLS": "json://127.0.0.1", "DRIFT_ALERT_SHARE": "1"}
+    services = resolve(STACK, EXAMPLE, shell=shared | {"EXPORT_HEADERS_PROFILES": "X-Key: secret"})["services"]
+    for name in UPDATERS:
+        given = settings_of(services[name])
+        assert (given.es_keep_previous, given.content_guard, given.load_mode) == (1, "warn", "full")
+        assert (given.notify_urls, given.drift_alert_share) == (("json://127.0.0.1",), 1)
+        assert given.export_headers == ((("X-Key", "secret"),) if name == "profiles" else ())
+
+
 def test_rancher_checks_each_updater_on_its_admin_port(rancher, settings):
     described = yaml.safe_load((FOLDER / "rancher-compose.yml").read_text())["services"]
     assert set(described) == set(rancher)
