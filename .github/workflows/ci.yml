@@ -51,7 +51,7 @@ jobs:
       - run: docker run --rm --interactive hadolint/hadolint:v2.14.0 < Dockerfile
       - name: Build the image and start the demo
         run: docker compose --env-file deploy/demo.env up --build --detach
-      - name: Check the roll, the security and what Kibana and Grafana hold
+      - name: Check the commands, the security and what Kibana and Grafana hold
         run: .github/check-stack.sh
       - if: failure()
         run: docker compose --env-file deploy/demo.env logs --tail 200
@@ -87,3 +87,11 @@ jobs:
           push: true
           tags: ${{ steps.image.outputs.tags }}
           labels: ${{ steps.image.outputs.labels }}
+      # As a package, because Rancher refuses a Git repository that holds links.
+      - name: Publish the chart beside the image
+        env:
+          TOKEN: ${{ secrets.GITHUB_TOKEN }}
+        run: |
+          helm package deploy/helm
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          helm push gkm-updater-*.tgz "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"

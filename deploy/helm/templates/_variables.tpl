@@ -1,0 +1,72 @@
+{{/*
+A layer is any part of the values that has `settings`, `secrets` and `existingSecret`: the top level, an updater, or
+`kibana`. Each template here takes (list $ name layer), where `name` is that of the layer's ConfigMap and Secret.
+*/}}
+
+{{- define "updater.layerObjects" -}}
+{{- $root := index . 0 -}}
+{{- $name := index . 1 -}}
+{{- $layer := index . 2 -}}
+{{- with $layer.settings }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ quote $name }}
+  labels: {{- include "updater.labels" (list $root "settings") | nindent 4 }}
+data:
+  {{- range $variable, $value := . }}
+  {{- /* `quote` alone would write 1000000 as 1e+06. */}}
+  {{ quote $variable }}: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+  {{- end }}
+{{- end }}
+{{- with $layer.secrets }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ quote $name }}
+  labels: {{- include "updater.labels" (list $root "settings") | nindent 4 }}
+data:
+  {{- range $variable, $value := . }}
+  {{ quote $variable }}: {{ b64enc $value | quote }}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Entries of `envFrom`, in which the later wins. */}}
+{{- define "updater.layerSources" -}}
+{{- $name := index . 1 -}}
+{{- $layer := index . 2 -}}
+{{- if $layer.settings }}
+- configMapRef:
+    name: {{ quote $name }}
+{{- end }}
+{{- if $layer.secrets }}
+- secretRef:
+    name: {{ quote $name }}
+{{- end }}
+{{- with $layer.existingSecret }}
+- secretRef:
+    name: {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{/* All that the layer holds, for a checksum. An existing Secret is read from the cluster, if there is one. */}}
+{{- define "updater.layerContent" -}}
+{{- $layer := index . 2 -}}
+{{ pick $layer "settings" "secrets" | toJson }}
+{{- with $layer.existingSecret }}
+{{ (lookup "v1" "Secret" (first $).Release.Namespace .).data | toJson }}
+{{- end }}
+{{- end -}}
+
+{{/* (list $ dataset): its files, for a checksum. */}}
+{{- define "updater.datasetContent" -}}
+{{- with get (first .).Values.datasets (last .) }}
+{{ toJson .files }}
+{{- with .existingConfigMap }}
+{{ (lookup "v1" "ConfigMap" (first $).Release.Namespace .).data | toJson }}
+{{- end }}
+{{- end }}
+{{- end -}}
