@@ -9,7 +9,7 @@ from updater.words import Words
 DEFAULT_DATASET = "geokrety"
 _HOOKS = {DEFAULT_DATASET: "updater.geokrety.hooks:GeokretyHooks"}
 _HOOKS_OF_ANY_TABLE = "updater.reconcile.table_hooks:TableHooks"
-_READERS = {"gkm-xml": "updater.exports.gkm_xml:GkmXml"}
+_READERS = {"gkm-xml": "updater.geokrety.xml:GkmXml"}
 
 
 def hooks_class(dataset: str = DEFAULT_DATASET) -> Any:

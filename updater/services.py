@@ -22,6 +22,7 @@ from updater.settings import Settings
 from updater.urls import public_url
 
 _REDIS_OWNER = "updater:environment"
+_REDIS_ALIAS = "updater:alias"
 _LONGEST_REDIS_WAIT_SECONDS = 30
 
 
@@ -68,7 +69,7 @@ class Services:
 
     @property
     def state(self) -> SyncState:
-        return SyncState(self.redis)
+        return SyncState(self.redis, self.hooks)
 
     @property
     def outbox(self) -> Outbox:
@@ -100,10 +101,27 @@ class Services:
                 f"this is {self.settings.environment!r}; nothing was changed. Give it a database of its own in "
                 "REDIS_URL, or take this one over on purpose with `updater run --take-over`."
             )
+        if self.hooks.needs_own_redis and (alias := self._alias_of_cases()) not in (None, self.settings.alias):
+            raise UsageError(
+                f"The Redis database {public_url(self.settings.redis_url)} holds the cases of the alias {alias}, and "
+                f"this is {self.settings.alias}; nothing was changed. Give it a database of its own in REDIS_URL, or "
+                "take this one over on purpose with `updater run --take-over`."
+            )
 
-    def adopt_redis(self, *, take_over: bool = False) -> None:
+    def adopt_redis(self, *, take_over: bool = False, for_cases: bool = False) -> None:
+        if not take_over:
+            self.check_redis_owner()
         self.redis.set(_REDIS_OWNER, self.settings.environment, nx=not take_over)
+        if self.hooks.needs_own_redis and (for_cases or take_over):
+            self.redis.set(_REDIS_ALIAS, self.settings.alias, nx=not take_over)
         self.check_redis_owner()
+
+    def _alias_of_cases(self) -> str | None:
+        if alias := self.redis.get(_REDIS_ALIAS):
+            return str(alias)
+        # Earlier releases did not store it, but their last roll names its index.
+        roll = self.state.last_roll()
+        return roll.index.rpartition("_")[0] if roll else None
 
     def close(self) -> None:
         for name in ("engine", "redis"):

@@ -1,6 +1,8 @@
 """A cycle against the mock GKM's API: from drift found to the roll converged."""
 
 import json
+import re
+import shutil
 from dataclasses import replace
 
 from tests.monitor.drift import (
@@ -134,21 +136,36 @@ def test_cases_rest_between_looks_and_those_that_waited_longest_go_first(world, 
     assert taken() == [4, 1]
 
 
-def test_look_ups_stay_under_the_cut_and_one_that_fails_changes_none_of_its_cases(world, gkm):
+def test_look_ups_stay_under_the_cut_and_a_bad_record_fails_only_its_own_case(world, gkm):
     everyone = geokrety(120)
     roll_over(world, everyone, renamed(everyone), gkm)
     gkm.mirror = everyone
-    gkm.fault = failing("/export2.php", None, reply(b"Can't communicate with server."), None)
+    gkm.fault = lambda path: re.search(r"gkid=.*\b77\b", path) and reply(b"<gkxml><geokret id=77>")
     before = stored_cases(world)
 
     outcome = world.cli("monitor", "--json")
 
-    assert [len(ids) for ids in gkm.looked_up] == [50, 50, 20]
+    assert max(map(len, gkm.looked_up)) == 50
     result = outcome.json["monitor"]
-    assert (outcome.code, result["checked"], result["resynced"], result["failed"]) == (0, 70, 70, 50)
-    assert "50 of 120 cases were not looked at" in outcome.said
-    assert stored_cases(world) == {each: before[each] for each in range(51, 101)}
+    assert (outcome.code, result["checked"], result["resynced"], result["failed"]) == (0, 119, 119, 1)
+    assert "1 of 120 cases were not looked at" in outcome.said
+    assert stored_cases(world) == {77: before[77]}
+    gkm.fault = None
     assert cycle(world, MONITOR_RECHECK_HOURS=6)["state"] == "converged"
+
+
+def test_records_of_the_api_go_through_the_operators_transform(world, gkm):
+    own = world.folder / "datasets" / "geokrety"
+    shutil.copytree(world.settings().dataset_folder, own)
+    (own / "transform.py").write_text(
+        "from updater.geokrety.record import to_document\n"
+        "def transform(record):\n    return to_document(record | {'name': record['name'].title()})"
+    )
+    world.env["MAPPINGS_DIR"] = str(own.parent)
+    roll_over(world, gkm=gkm)
+    gkm.mirror = [replace(each, name=each.name.upper()) for each in DATABASE]
+
+    assert cycle(world)["resynced"] == 4
 
 
 def test_error_for_the_case_that_comes_first_blocks_no_other(world, gkm):

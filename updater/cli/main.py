@@ -34,6 +34,12 @@ class Format(StrEnum):
     CSV = "csv"
 
 
+class CausesFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value instead of text.")]
 Local = Annotated[
     bool, typer.Option("--local", help="Use the local stack's search engine and Redis, and keep their data.")
@@ -42,9 +48,7 @@ AcceptDrop = Annotated[
     bool, typer.Option("--accept-drop", help="Waive the threshold and the content guard, this once.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Validate the export, and leave the alias alone.")]
-FailOnUnsync = Annotated[
-    bool, typer.Option("--fail-on-unsync", help="Exit with 4 if the roll finds an unsync GeoKret.")
-]
+FailOnUnsync = Annotated[bool, typer.Option("--fail-on-unsync", help="Exit with 4 if the roll finds an unsync record.")]
 TakeOver = Annotated[
     bool, typer.Option("--take-over", help="Take the alias and the Redis database from another ENVIRONMENT.")
 ]
@@ -61,6 +65,41 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     pass
+
+
+@app.command()
+def compare(
+    table: Annotated[str | None, typer.Option(metavar="NAME", help="A table or view of DATABASE_URL.")] = None,
+    query: Annotated[Path | None, typer.Option(metavar="FILE", help="A SELECT, in place of --table.")] = None,
+    index: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An index, alias or data stream of ES_HOST.")
+    ] = None,
+    export: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A JSON or CSV export, in place of --index.")
+    ] = None,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="What gives the documents' ids, if not the primary key.")
+    ] = None,
+    id_separator: Annotated[str, typer.Option(help="What joins the columns of a key.")] = ":",
+    ignore: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. Repeats.")] = None,
+    shared_columns: Annotated[
+        bool, typer.Option("--shared-columns", help="Leave out, and list, the columns that the index lacks.")
+    ] = False,
+    lag: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", min=0, max=10**9, help="A row whose updated_at is this recent is pending."),
+    ] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every difference to a .csv or .jsonl.")
+    ] = None,
+    local: Local = False,
+    as_json: Json = False,
+) -> None:
+    """Compare a PostgreSQL table with an index or an export. Exits with 4 on a difference."""
+    from updater.cli import compare
+
+    request = compare.Request(table, query, key or (), ignore or (), shared_columns, lag, id_separator)
+    compare.compare(request, index=index, export=export, out=out, local=local, as_json=as_json)
 
 
 @app.command()
@@ -116,7 +155,7 @@ def monitor(
     local: Local = False,
     as_json: Json = False,
 ) -> None:
-    """Look again at the unsync GeoKrety: one cycle."""
+    """Look again at the unsync records: one cycle."""
     from updater.cli import jobs
 
     jobs.monitor(dry_run=dry_run, local=local, as_json=as_json)
@@ -144,20 +183,77 @@ def unsync(
     output_format: Annotated[Format, typer.Option("--format", help="How to print them.")] = Format.TABLE,
     local: Local = False,
     as_json: Json = False,
+    cause: Annotated[str | None, typer.Option(metavar="ID", help="Only this cause, from `updater causes`.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Only different, missing or extra.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only open, repair-requested, stuck or accepted.")] = None,
+    search: Annotated[str | None, typer.Option(help="Part of an id or a value, whatever its case and accents.")] = None,
+    limit: Annotated[int | None, typer.Option(min=0, max=10**9, help="At most this many.")] = None,
 ) -> None:
-    """List today's unsync GeoKrety."""
+    """List today's unsync records."""
     from updater.cli import reports
 
-    reports.unsync(field=field, output_format=Format.JSON if as_json else output_format, local=local)
+    reports.unsync(
+        field=field,
+        output_format=Format.JSON if as_json else output_format,
+        local=local,
+        cause=cause,
+        reason=reason,
+        state=state,
+        search=search,
+        limit=limit,
+    )
+
+
+@app.command()
+def causes(
+    output_format: Annotated[
+        CausesFormat, typer.Option("--format", help="Markdown is a report to paste into an issue.")
+    ] = CausesFormat.TABLE,
+    local: Local = False,
+    as_json: Json = False,
+) -> None:
+    """Say why records differ, largest cause first."""
+    from updater.cli import causes
+
+    causes.causes(output_format=CausesFormat.JSON if as_json else output_format, local=local)
+
+
+@app.command()
+def rolls(
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The latest this many.")] = 30,
+    local: Local = False,
+    as_json: Json = False,
+) -> None:
+    """List the rolls with their counts, oldest first."""
+    from updater.cli import causes
+
+    causes.rolls(limit=limit, local=local, as_json=as_json)
+
+
+@app.command()
+def accept(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The records.")] = None,
+    cause: Annotated[str | None, typer.Option(metavar="ID", help="A cause, from `updater causes`.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why it is accepted.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="The last day on which it holds.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back these records, causes or acceptances.")] = False,
+    show_list: Annotated[bool, typer.Option("--list", help="List what is accepted.")] = False,
+    local: Local = False,
+    as_json: Json = False,
+) -> None:
+    """Accept known differences: they are counted apart, and raise no alert."""
+    from updater.cli import accept
+
+    accept.accept(accept.Arguments(ids or (), cause, reason, until, undo, show_list), local=local, as_json=as_json)
 
 
 @app.command()
 def explain(
-    geokret: Annotated[str, typer.Argument(metavar="ID", help="Such as 46464 or GKB580.")],
+    geokret: Annotated[str, typer.Argument(metavar="ID", help="The record's id. For a GeoKret, also its code.")],
     local: Local = False,
     as_json: Json = False,
 ) -> None:
-    """Show one GeoKret: database beside GKM, and its history."""
+    """Show one record: the database beside the index, and its history."""
     from updater.cli import reports
 
     reports.explain_one(geokret=geokret, local=local, as_json=as_json)
@@ -190,11 +286,15 @@ def rollback(
 
 
 @app.command()
-def check(local: Local = False, as_json: Json = False) -> None:
+def check(
+    local: Local = False,
+    as_json: Json = False,
+    notify: Annotated[bool, typer.Option("--notify", help="Send a test to NOTIFY_URLS.")] = False,
+) -> None:
     """Test each setting and connection."""
     from updater.cli import reports
 
-    reports.check(local=local, as_json=as_json)
+    reports.check(local=local, as_json=as_json, notify=notify)
 
 
 @app.command()

@@ -5,8 +5,9 @@ from itertools import chain, islice
 
 import typer
 
+from updater.cli.causes import NO_ROLL
 from updater.cli.output import print_csv, print_json, print_json_array, print_lines, print_table
-from updater.cli.summaries import describe_completion, describe_status, line
+from updater.cli.summaries import describe_completion, describe_health, describe_status, line
 from updater.cli.wiring import (
     DATABASE,
     ENGINE,
@@ -19,112 +20,177 @@ from updater.cli.wiring import (
     read_environment,
     reporting,
 )
-from updater.errors import UsageError
-from updater.geokrety.comparison import UNSYNC_VERDICTS
-from updater.geokrety.ids import parse_id
+from updater.compare.verdicts import PRESENCE, UNSYNC_VERDICTS
+from updater.errors import ServiceError, UsageError
+from updater.reconcile.hooks import Hooks, default_hooks
 from updater.reports.check import Check, run_checks
 from updater.reports.explain import Explanation, explain
-from updater.reports.status import read_status
-from updater.reports.unsync import Filter, Unsync, list_unsync
+from updater.reports.status import read_status, unavailable
+from updater.reports.unsync import STATES, Filter, Unsync, comparable_fields, csv_table, list_causes, list_unsync
 from updater.services import Services
-from updater.settings.parsers import COMPARABLE_FIELDS, PRESENCE
-
-_CSV_COLUMNS = ("geokretyId", "gkCode", "reason", "unsyncFields", "state", "firstTime", "lastTime", "count")
+from updater.words import Words, counted
 
 
 def status(*, local: bool, as_json: bool) -> None:
     with invocation(Needs((ENGINE,)), local=local, quick=True) as call:
-        found = read_status(call.services)
+        try:
+            found = read_status(call.services)
+        except ServiceError as error:
+            report = unavailable(error, call.services.clock())
+            if as_json:
+                print_json(report)
+            else:
+                print_lines(*describe_health(report.health, report.health_detail))
+            raise
         if as_json:
             print_json(found)
         else:
-            print_lines(*describe_status(found))
+            print_lines(*describe_status(found, call.services.hooks.words))
 
 
-def unsync(*, field: str | None, output_format: str, local: bool) -> None:
-    with invocation(Needs((REDIS,), geokrety_only=True), local=local, quick=True) as call:
-        if field not in (None, *COMPARABLE_FIELDS, PRESENCE):
-            raise UsageError(f"--field is {field!r}; expected one of {', '.join((*COMPARABLE_FIELDS, PRESENCE))}")
-        found = list_unsync(call.services, Filter(field=field))
+def unsync(
+    *,
+    field: str | None,
+    output_format: str,
+    local: bool,
+    cause: str | None = None,
+    reason: str | None = None,
+    state: str | None = None,
+    search: str | None = None,
+    limit: int | None = None,
+) -> None:
+    with invocation(Needs((REDIS,), rolls_only=True), local=local, quick=True) as call:
+        services, wanted = call.services, Filter(field, reason, state, search, cause)
+        _check_filter(services, wanted)
+        found = list_unsync(services, wanted)
         # Read ahead of any output, so that a failure prints no header.
         first = list(islice(found, 1))
-        entries = chain(first, found)
+        entries = islice(chain(first, found), limit)
         if output_format == "json":
             print_json_array(entries)
         elif output_format == "csv":
-            fields = call.services.settings.gkm_compare_fields
-            value_columns = [f"{side}.{name}" for name in fields for side in ("database", "gkm")]
-            print_csv([*_CSV_COLUMNS, *value_columns], (_csv_row(entry, fields) for entry in entries))
+            print_csv(*csv_table(services, entries))
         else:
             if first:
-                print_unsync_table(entries)
-            print_lines(*_below_table(call.services, is_empty=not first))
+                print_unsync_table(entries, services.hooks)
+            print_lines(*_below_table(services, wanted, is_empty=not first))
 
 
-def print_unsync_table(entries: Iterator[Unsync]) -> None:
-    print_table(("GeoKret", "Reason", "State", "Since", "Field", "Database", "GKM"), _table_rows(entries))
+def _check_filter(services: Services, wanted: Filter) -> None:
+    choices: dict[str, tuple[str | None, Sequence[str]]] = {
+        "--reason": (wanted.reason, UNSYNC_VERDICTS),
+        "--state": (wanted.state, STATES),
+    }
+    if wanted.field is not None:
+        choices["--field"] = wanted.field, (*comparable_fields(services), PRESENCE)
+    problems = [
+        f"{option} is {given!r}; expected one of {', '.join(allowed)}"
+        for option, (given, allowed) in choices.items()
+        if given is not None and given not in allowed
+    ]
+    if wanted.cause is not None and wanted.cause not in (each.id for each in list_causes(services)):
+        problems.append(
+            f"No open case has the cause {wanted.cause!r}; `updater causes` lists the causes with their ids."
+        )
+    if problems:
+        raise UsageError(*problems)
+
+
+def print_unsync_table(entries: Iterator[Unsync], hooks: Hooks | None = None) -> None:
+    words = (hooks or default_hooks()).words
+    header = (
+        _heading(words.one),
+        "Reason",
+        "State",
+        "Since",
+        "Row changed",
+        "Field",
+        "Database",
+        _heading(words.mirror),
+    )
+    print_table(header, _table_rows(entries))
+
+
+def _heading(name: str) -> str:
+    bare = name.removeprefix("the ")
+    return bare[:1].upper() + bare[1:]
 
 
 def _table_rows(entries: Iterator[Unsync]) -> Iterator[Sequence[str]]:
     for entry in entries:
-        about = (entry.gk_code, entry.reason, entry.state, entry.first_time[:10])
-        for field in entry.unsync_fields or ("name",):
-            shown = field if entry.unsync_fields else ""
-            yield (*about, shown, entry.database.get(field, "-"), entry.gkm.get(field, "-"))
+        database, mirror = entry.database, entry.mirror_values
+        for measure in entry.unsync_fields or (PRESENCE,):
+            # A record that one side lacks is shown by its first value.
+            field = measure if entry.unsync_fields else next(iter(database or mirror), "")
+            state = "accepted" if measure in entry.accepted_fields else entry.state
+            about = (entry.label, entry.reason, state, entry.since[measure][:10], (entry.updated_at or "-")[:10])
+            yield (*about, field if entry.unsync_fields else "", database.get(field, "-"), mirror.get(field, "-"))
 
 
-def _below_table(services: Services, *, is_empty: bool) -> Iterator[str]:
+def _below_table(services: Services, wanted: Filter, *, is_empty: bool) -> Iterator[str]:
     with services.explaining_redis():
-        roll = services.state.completion()
+        completion, roll = services.state.completion(), services.state.last_roll()
+    if completion is None or roll is None:
+        yield from [NO_ROLL] if is_empty else []
+        return
     if is_empty:
-        yield "No unsync GeoKrety." if roll else "No roll has finished yet; `updater run` does one."
-    if roll:
-        yield f"Roll {roll.roll_id} is {describe_completion(roll.state, roll.shares)}"
-
-
-def _csv_row(entry: Unsync, fields: Sequence[str]) -> list[object]:
-    about = [entry.geokrety_id, entry.gk_code, entry.reason, " ".join(entry.unsync_fields), entry.state]
-    values = [side.get(name, "") for name in fields for side in (entry.database, entry.gkm)]
-    return [*about, entry.first_time, entry.last_time, entry.count, *values]
+        yield f"No unsync {services.hooks.words.many}{'' if wanted == Filter() else ' match'}."
+    yield f"Roll {completion.roll_id} is {describe_completion(completion.state, completion.shares, roll.result.trend)}"
 
 
 def explain_one(*, geokret: str, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE, REDIS, DATABASE), geokrety_only=True), local=local, quick=True) as call:
-        found = explain(call.services, parse_id(geokret))
+    with invocation(Needs((ENGINE, REDIS, DATABASE), rolls_only=True), local=local, quick=True) as call:
+        hooks = call.services.hooks
+        found = explain(call.services, hooks.parse_key(geokret))
         if as_json:
             print_json(found)
         else:
-            _print_explanation(found)
+            _print_explanation(found, hooks.words)
 
 
-def _print_explanation(found: Explanation) -> None:
+def _print_explanation(found: Explanation, words: Words) -> None:
     verdict = f"in neither the database nor {found.index}" if found.verdict == "unknown" else found.verdict
-    print_lines(f"{found.gk_code} (id {found.geokrety_id}): {verdict}", "")
+    named = found.label if found.label == found.record_id else f"{found.label} (id {found.record_id})"
+    print_lines(f"{named}: {verdict}", *([found.note] if found.note else []), "")
     if found.fields:
+        since = found.case.since if found.case else {}
         rows = [
-            (each.field, *("-" if side is None else side for side in (each.database, each.gkm)), _mark(each.equal))
+            (
+                each.field,
+                *("-" if side is None else side for side in (each.database, each.mirror_value)),
+                "" if each.equal else "differs" + (f" since {since[each.field]}" if each.field in since else ""),
+            )
             for each in found.fields
         ]
-        print_table(("Field", "Database", f"GKM ({found.index})", ""), rows)
+        print_table(("Field", "Database", f"{_heading(words.mirror)} ({found.index})", ""), rows)
         print_lines("")
+    print_lines(*_facts(found))
+
+
+def _facts(found: Explanation) -> Iterator[str]:
+    if found.not_compared:
+        yield line("Left out", f"{', '.join(found.not_compared)}, which {found.index} does not have")
+    if found.updated_at:
+        yield line("Row", f"last changed at {found.updated_at}")
     if case := found.case:
-        rolls = "1 roll" if case.count == 1 else f"{case.count} rolls"
-        print_lines(line("Case", f"{case.state}; unsync in {rolls}, {case.first_time} to {case.last_time}"))
+        yield line(
+            "Case", f"{case.state}; unsync in {counted(case.count, 'roll')}, {case.first_time} to {case.last_time}"
+        )
     elif found.verdict in UNSYNC_VERDICTS:
-        print_lines(line("Case", "none: it healed after this export was loaded, or no roll has seen this yet"))
+        yield line("Case", "none: the monitor has seen it heal at the source, or no roll has seen this yet")
+    yield from (line("Cause", f"{cause.summary} ({cause.id})") for cause in found.causes)
     if found.last_ok:
-        print_lines(line("In sync", f"last seen at {found.last_ok}"))
+        yield line("In sync", f"last seen at {found.last_ok}")
     if roll := found.roll:
-        print_lines(line(f"Roll {roll['rollId']}", describe_completion(roll["state"], roll["completion"])))
+        yield line(f"Roll {roll['rollId']}", describe_completion(roll["state"], roll["completion"], roll["trend"]))
     for entry in found.history:
-        print_lines(line("History", f"{entry['timestamp']}  roll {entry['rollId']}  {entry['message']}"))
+        repeats = f" (in {entry['times']} rolls, until {entry['until']})" if entry["times"] > 1 else ""
+        yield line("History", f"{entry['timestamp']}  roll {entry['rollId']}  {entry['message']}{repeats}")
+    if found.history_is_cut:
+        yield line("History", "goes further back in the logs")
 
 
-def _mark(equal: bool) -> str:
-    return "" if equal else "differs"
-
-
-def check(*, local: bool, as_json: bool) -> None:
+def check(*, local: bool, as_json: bool, notify: bool = False) -> None:
     reading = read_environment(local=local)
     with reporting(reading.settings) as progress:
         dataset = check_needs(reading, Needs((ENGINE, EXPORT), (REDIS, DATABASE)))
@@ -132,10 +198,14 @@ def check(*, local: bool, as_json: bool) -> None:
         checks = checks or [Check("settings", True, f"valid: {', '.join(sorted(set(reading.variable_of.values())))}")]
         settings = reading.settings if dataset else reading.settings.model_copy(update={EXPORT: ""})
         with connected(settings, progress, local=local, quick=True) as services:
-            checks += run_checks(services)
+            checks += run_checks(services, notify)
         if as_json:
             print_json(checks)
         else:
-            print_lines(*(f"{'ok' if each.ok else 'FAILED':<7}{each.name:<15}{each.message}" for each in checks))
+            print_lines(*(f"{_mark(each):<7}{each.name:<15}{each.message}" for each in checks))
         codes = {each.exit_code for each in checks}
         raise typer.Exit(next((code for code in (2, 1, 3) if code in codes), 0))
+
+
+def _mark(check: Check) -> str:
+    return "FAILED" if not check.ok else "warn" if check.warning else "ok"

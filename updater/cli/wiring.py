@@ -17,12 +17,14 @@ from updater.errors import Stopped, UpdaterError, UsageError
 from updater.exports.datasets import Dataset, find_dataset
 from updater.logs.lines import JsonLines, log_failure
 from updater.progress import Progress
+from updater.reconcile.hooks import no_rolls
 from updater.services import Services
 from updater.settings import Reading, Settings, read_settings
 
 log = logging.getLogger("updater")
 
 ENGINE, EXPORT, REDIS, DATABASE = "es_host", "export_source", "redis_url", "database_url"
+UNSYNC_EXIT_CODE = 4
 # Docker waits 10 s between SIGTERM and SIGKILL.
 _GRACE_SECONDS = 9
 _QUICK_TIMEOUT_SECONDS = 20
@@ -33,7 +35,10 @@ class Needs:
     always: tuple[str, ...] = ()
     # Asked for only when the dataset has rolls.
     for_rolls: tuple[str, ...] = ()
+    # The former name of `rolls_only`.
     geokrety_only: bool = False
+    rolls_only: bool = False
+    loads_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,15 +70,23 @@ def read_environment(*, local: bool) -> Reading:
 def check_needs(reading: Reading, needs: Needs) -> Dataset | None:
     """Adds to the reading's problems."""
     settings = reading.settings
-    if needs.geokrety_only and not settings.has_rolls:
-        reading.problems.append(f"Only the geokrety dataset has rolls, and ES_INDEX is {settings.es_index!r}")
-    else:
-        reading.require(*needs.always, *(needs.for_rolls if settings.has_rolls else ()))
     try:
-        return find_dataset(settings.es_index, settings.mappings_dir)
+        dataset, problems = find_dataset(settings.es_index, settings.mappings_dir), []
     except UsageError as error:
-        reading.problems += error.problems
-        return None
+        dataset, problems = None, list(error.problems)
+    is_loaded = dataset is None or dataset.format != "none"
+    if (needs.rolls_only or needs.geokrety_only or not is_loaded) and not settings.has_rolls:
+        reading.problems.append(no_rolls(settings))
+    elif needs.loads_only and not is_loaded:
+        reading.problems.append(
+            f'The dataset {settings.es_index} has "format": "none", so it has no loads and its index is only read. '
+            "`updater run` compares it."
+        )
+    else:
+        wanted = (*needs.always, *(needs.for_rolls if settings.has_rolls else ()))
+        reading.require(*(setting for setting in wanted if is_loaded or setting != EXPORT))
+    reading.problems += problems
+    return dataset
 
 
 @contextlib.contextmanager

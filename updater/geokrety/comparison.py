@@ -1,32 +1,40 @@
-"""The one comparison of a database row with a mirrored document, used by the roll, the monitor and `explain`."""
+"""When a GeoKret's row and its document are equal."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Self
 
 from msgspec.json import encode
 from xxhash import xxh3_64_intdigest
 
-from updater.geokrety.record import Document
+from updater.compare import verdicts
+from updater.compare.values import ColumnType
+from updater.compare.verdicts import CREATED, ID, ROW_IS_RECENT, UNSYNC_VERDICTS, BaseComparison, Document, Row, Verdict
 from updater.geokrety.text import normalise, normalise_stored
 
-Verdict = Literal["sync", "different", "missing", "extra", "pending"]
-UNSYNC_VERDICTS = ("different", "missing", "extra")
+__all__ = ["CREATED", "ID", "ROW_IS_RECENT", "UNSYNC_VERDICTS", "Comparison", "Finding", "Row", "Verdict"]
+
 TEXT_FIELDS = ("name", "ownerName")
-_LONGEST_SHOWN_VALUE = 256
-
-# A plain tuple, since a roll handles millions: these four columns, then the compared fields.
-Row = tuple[Any, ...]
-ID, CREATED, ROW_IS_RECENT, OWNER_IS_RECENT, FIRST_FIELD = range(5)
+# GeoKrety's own part of a row: whether the owner changed recently, and then the compared fields.
+OWNER_IS_RECENT, FIRST_FIELD = 3, 4
 
 
-class Finding(NamedTuple):
-    """`database` and `gkm` hold the compared values as text; a value that a side lacks is empty."""
+class Finding(verdicts.Finding):
+    """The same, under GeoKrety's names."""
 
-    geokret_id: int
-    verdict: Verdict
-    fields: tuple[str, ...]
-    database: dict[str, str]
-    gkm: dict[str, str]
+    __slots__ = ()
+
+    def __new__(
+        cls, geokret_id: int, verdict: Verdict, fields: tuple[str, ...], database: dict[str, str], gkm: dict[str, str]
+    ) -> Self:
+        return super().__new__(cls, geokret_id, verdict, fields, database, gkm)
+
+    @property
+    def geokret_id(self) -> int:
+        return int(self.key)
+
+    @property
+    def gkm(self) -> dict[str, str]:
+        return self.mirror
 
 
 def _fingerprint(values: Sequence[object]) -> int:
@@ -34,58 +42,60 @@ def _fingerprint(values: Sequence[object]) -> int:
     return xxh3_64_intdigest(encode(values)) - 2**63
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return "" if value is None else str(value)[:_LONGEST_SHOWN_VALUE]
+class Comparison(BaseComparison):
+    finding_type = Finding
 
-
-class Comparison:
     def __init__(self, fields: Sequence[str], not_compared: Sequence[str] = ()) -> None:
         """`not_compared` are those of `fields` that no document has."""
         self.fields = tuple(fields)
         self.not_compared = tuple(field for field in fields if field in not_compared)
+        self.types = {
+            field: ColumnType("text" if field in TEXT_FIELDS else "bool" if field == "missing" else "int8")
+            for field in fields
+        }
+        self._compared = [(field, at) for at, field in enumerate(fields, FIRST_FIELD) if field not in not_compared]
 
     def add_fingerprint(self, document: Document) -> None:
         document["fingerprint"] = _fingerprint([document["id"], *map(document.get, self.fields)])
 
     def row_fingerprints(self, rows: Sequence[Row]) -> list[int]:
-        """A row whose fingerprint is a document's is in sync. One whose is not may still be: ask `judge`."""
+        """A row whose fingerprint is a document's is in sync. Any other row may still be: `judge` decides."""
         columns: list[Any] = list(zip(*rows, strict=True))
         values = [columns[ID]]
-        for field, column in zip(self.fields, columns[FIRST_FIELD:], strict=True):
+        for at, field in enumerate(self.fields, FIRST_FIELD):
             if field in self.not_compared:
                 values.append([None] * len(rows))
             else:
-                values.append(map(normalise_stored, column) if field in TEXT_FIELDS else column)
+                values.append(map(normalise_stored, columns[at]) if field in TEXT_FIELDS else columns[at])
         return [_fingerprint(each) for each in zip(*values, strict=True)]
 
     def judge(self, geokret_id: int, row: Row | None, document: Document | None) -> Finding:
         """At least one side must exist."""
-        stored = dict(zip(self.fields, row[FIRST_FIELD:], strict=True)) if row else {}
-        database = {
-            field: normalise_stored(value) if field in TEXT_FIELDS else value for field, value in stored.items()
-        }
-        gkm = {field: document.get(field) for field in self.fields} if document is not None else {}
-        differing = tuple(
-            field
-            for field in (self.fields if database and gkm else ())
-            if field not in self.not_compared
-            and database[field] != gkm[field]
-            # A mirror that copied the stored text without decoding it has lost nothing.
-            and not (field in TEXT_FIELDS and normalise(stored[field]) == gkm[field])
+        return Finding(*self.finding(geokret_id, row, document))
+
+    def values(self, row: Row | None, document: Document | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        return (
+            {field: _decoded(field, row[at]) for field, at in self._compared} if row else {},
+            {field: document.get(field) for field, _ in self._compared} if document is not None else {},
         )
-        return Finding(geokret_id, _verdict(row, document, differing), differing, self._show(database), self._show(gkm))
 
-    def _show(self, values: dict[str, Any]) -> dict[str, str]:
-        return {field: _as_text(value) for field, value in values.items() if field not in self.not_compared}
+    def differing(self, row: Row, document: Document) -> tuple[str, ...]:
+        return tuple(
+            field
+            for field, at in self._compared
+            if _decoded(field, row[at]) != document.get(field)
+            # A mirror that copied the stored text without decoding it has lost nothing.
+            and not (field in TEXT_FIELDS and normalise(row[at]) == document.get(field))
+        )
+
+    @property
+    def required_fields(self) -> dict[str, str]:
+        return {"ownerName": "owner names"} if "ownerName" in dict(self._compared) else {}
+
+    def is_excused(self, row: Row, differing: tuple[str, ...]) -> bool:
+        """Renaming a user does not touch the rows of their GeoKrety, and excuses only the owner's name."""
+        return bool(row[ROW_IS_RECENT] or (differing == ("ownerName",) and row[OWNER_IS_RECENT]))
 
 
-def _verdict(row: Row | None, document: Document | None, differing: tuple[str, ...]) -> Verdict:
-    if row is None:
-        return "extra"
-    if document is not None and not differing:
-        return "sync"
-    if row[ROW_IS_RECENT] or (differing == ("ownerName",) and row[OWNER_IS_RECENT]):
-        return "pending"
-    return "missing" if document is None else "different"
+def _decoded(field: str, stored: Any) -> Any:
+    return normalise_stored(stored) if field in TEXT_FIELDS else stored

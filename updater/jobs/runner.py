@@ -2,34 +2,36 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 from redis import RedisError
 
+from updater.clock import attempts
 from updater.errors import Stopped, UsageError
 from updater.exports.datasets import Dataset
 from updater.jobs.alerting import Alerting
 from updater.jobs.loading import load_export
 from updater.jobs.order import Order
-from updater.jobs.turn import Turn, take_turn
+from updater.jobs.turn import Turn, own_family, take_turn
 from updater.load.result import LoadResult
 from updater.load.rollback import roll_back
 from updater.logs.lines import event, log_failure
 from updater.logs.shipper import Shipper
 from updater.monitor.cycle import Cycle, CycleResult
-from updater.monitor.gkm_api import GkmApi
 from updater.progress import Progress
+from updater.reconcile.hooks import MirrorApi
 from updater.reconcile.results import CauseCount, NoRoll, RollResult
 from updater.reconcile.roll import Roll
-from updater.search.aliases import read_family
 from updater.search.lease import Busy
 from updater.services import Services
 
 log = logging.getLogger(__name__)
 
 _STOPPING_TIMEOUT_SECONDS = 3
+Result = TypeVar("Result")
 
 
 class Report(msgspec.Struct, omit_defaults=True):
@@ -65,17 +67,20 @@ class Runner:
 
     def run(self, order: Order, report: Report) -> None:
         dry_run = order.dry_run
+        load = order.load if self.services.hooks.is_loaded else None
         rolls = order.roll and self._settings.has_rolls and not dry_run
         with self._job(dry_run=dry_run, take_over=order.take_over):
             try:
                 with self._turn(dry_run=dry_run, take_over=order.take_over) as turn:
-                    if order.load:
-                        report.load = load_export(self.services, self._dataset, turn, order.load, self._progress)
+                    if load:
+                        report.load = load_export(self.services, self._dataset, turn, load, self._progress)
                     if rolls and not (report.load and report.load.outcome == "refused"):
                         report.roll = self._roll(turn, order.force_roll)
+                    if isinstance(report.roll, RollResult):
+                        report.causes = self.services.state.causes()
             except Busy as busy:
                 log.info("%s", busy)
-                report.load = LoadResult("busy", reason=str(busy)) if order.load else None
+                report.load = LoadResult("busy", reason=str(busy)) if load else None
                 report.roll = NoRoll("busy", str(busy)) if rolls else None
 
     def monitor(self, report: Report, *, dry_run: bool = False) -> None:
@@ -96,6 +101,17 @@ class Runner:
             except Busy as busy:
                 log.warning("Nothing was rolled back. %s", busy)
                 report.rollback = {"outcome": "busy", "reason": str(busy)}
+
+    def when_free(self, work: Callable[[Turn], Result]) -> Result:
+        """For a short change that somebody waits for. It waits a while for a run that holds the lease."""
+        with self._job():
+            for _ in attempts(self.services.engine.patience):
+                try:
+                    with self._turn() as turn:
+                        return work(turn)
+                except Busy as error:
+                    busy = error
+            raise Busy(f"Nothing was changed; try again when that run has ended. {busy}")
 
     def tidy_up(self) -> None:
         """Between jobs: alerts follow their causes, and logs that wait get another chance."""
@@ -132,15 +148,19 @@ class Runner:
         try:
             yield
         except Exception as error:
-            log_failure(log, error)
             # With wrong settings, the alias and its alerts may be somebody else's.
-            self._finish(raise_alerts=not dry_run and not isinstance(error, UsageError))
+            self._finish(error, raise_alerts=not dry_run and not isinstance(error, UsageError))
             raise
-        self._finish(raise_alerts=not dry_run)
+        self._finish(None, raise_alerts=not dry_run)
 
-    def _finish(self, *, raise_alerts: bool) -> None:
-        if raise_alerts:
-            self.alerting.update(log_all=True)
+    def _finish(self, error: Exception | None, *, raise_alerts: bool) -> None:
+        try:
+            if raise_alerts:
+                self.alerting.update(log_all=True)
+        finally:
+            # After the alerts, which may be old, so that they do not hide it.
+            if error:
+                log_failure(log, error)
         self._shipper.deliver(backlog=raise_alerts)
 
     def _turn(self, *, dry_run: bool = False, take_over: bool = False) -> contextlib.AbstractContextManager[Turn]:
@@ -164,7 +184,7 @@ class Runner:
         return result
 
     def _claim_redis(self) -> None:
-        self.services.adopt_redis()
+        self.services.adopt_redis(for_cases=True)
         self._shipper.outbox = self.services.outbox
 
     def _cycle(self, turn: Turn, dry_run: bool) -> CycleResult:
@@ -172,7 +192,7 @@ class Runner:
         services.check_redis_owner()
         result = Cycle(
             services.engine,
-            read_family(services.engine, self._settings.alias),
+            own_family(services),
             turn.journal,
             services.state,
             services.state.fence(services.clock, turn.lease.check),
@@ -190,7 +210,6 @@ class Runner:
         return result
 
     @cached_property
-    def _api(self) -> GkmApi | None:
+    def _api(self) -> MirrorApi | None:
         """Kept between cycles, since it knows the rate limit's state and which routes are gone."""
-        endpoint = self._settings.gkm_api_endpoint
-        return GkmApi(endpoint, self._settings.es_timeout_seconds) if endpoint else None
+        return self.services.hooks.api()

@@ -1,4 +1,4 @@
-"""A turn: the alias's lease, taken by its rightful environment, with what a dead run left behind put in order."""
+"""Takes the alias's lease, after checking that this environment owns the alias, and tidies after a dead run."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ from updater.manifest.history import ROLL
 from updater.manifest.journal import Journal
 from updater.reconcile.roll import conclude
 from updater.reconcile.roll_writer import abandon_running_roll
-from updater.search.aliases import read_family, update_meta
+from updater.search.aliases import Family, read_family, update_meta
 from updater.search.lease import Lease
 from updater.services import Services
 
@@ -31,8 +31,8 @@ def take_turn(services: Services, secure_logs: Callable[[], None], *, take_over:
     """Raises Busy when another run has it. A dry run adopts and mends nothing."""
     settings, engine = services.settings, services.engine
     engine.wait_until_up()
-    if not take_over:
-        # Ahead of the lease too, so that a stranger never makes the owner's run `busy`.
+    if not take_over and services.hooks.is_loaded:
+        # Ahead of the lease too, so that another environment never makes the owner's run `busy`.
         read_family(engine, settings.alias).check_owner(settings.environment)
     with Lease(engine, settings.alias, settings.lease_seconds, services.clock) as lease:
         turn = Turn(lease, Journal(services.manifest, settings.alias, services.clock, lease.check))
@@ -42,9 +42,15 @@ def take_turn(services: Services, secure_logs: Callable[[], None], *, take_over:
         yield turn
 
 
+def own_family(services: Services) -> Family:
+    """An index that another program writes is none of ours, whatever it says of itself."""
+    alias = services.settings.alias
+    return read_family(services.engine, alias) if services.hooks.is_loaded else Family(alias, ())
+
+
 def _adopt(services: Services, take_over: bool) -> None:
     settings = services.settings
-    family = read_family(services.engine, settings.alias)
+    family = own_family(services)
     if not take_over:
         family.check_owner(settings.environment)
     if settings.redis_url:
@@ -65,7 +71,7 @@ def _close_abandoned(services: Services, turn: Turn, secure_logs: Callable[[], N
             abandon_running_roll(services.state, services.clock, turn.lease.check)
             finished = services.state.last_roll()
             if finished and finished.result.roll_id == claim.data.get("rollId"):
-                conclude(turn.journal, claim, finished, secure_logs)
+                conclude(turn.journal, claim, finished, secure_logs, services.state)
                 return
     error = f"The {claim.job} that began at {claim.timestamp} was abandoned: its process died or was cut off."
     try:

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from updater.reconcile.cases import Case
-from updater.reconcile.results import FinishedRoll
-from updater.settings.parsers import PRESENCE
+from updater.reconcile.results import FinishedRoll, healed_shares
 
 
 def choose(cases: Iterable[Case], rested_since: float, limit: int) -> list[Case]:
     """Those that waited longest. A new case waits from when it was found, so a flood of them starves no old one."""
     rested = (case for case in cases if case.last_look <= rested_since)
-    return heapq.nsmallest(limit, rested, key=lambda case: (case.last_look or case.first_time, case.geokret_id))
+    return heapq.nsmallest(limit, rested, key=lambda case: (case.last_look or case.first_time, case.key))
 
 
 def completion_shares(roll: FinishedRoll, cases: Iterable[Case]) -> dict[str, float]:
@@ -24,10 +23,7 @@ def completion_shares(roll: FinishedRoll, cases: Iterable[Case]) -> dict[str, fl
         for measure in case.roll_measures
         if _is_unhealed(measure, case)
     )
-    return {
-        measure: max(0, total - unhealed[measure]) / total if total else 1.0
-        for measure, total in roll.result.differences.items()
-    }
+    return healed_shares(roll.result, unhealed)
 
 
 def _was_found_by(roll: FinishedRoll, case: Case) -> bool:
@@ -37,8 +33,8 @@ def _was_found_by(roll: FinishedRoll, case: Case) -> bool:
 
 
 def _is_unhealed(measure: str, case: Case) -> bool:
-    # A wrong name has not healed just because the whole GeoKret vanished from one side.
-    return case.verdict != "different" or (measure != PRESENCE and measure in case.fields)
+    # A wrong name has not healed just because the whole record vanished from one side.
+    return case.verdict != "different" or measure in case.fields
 
 
 def has_converged(shares: Mapping[str, float], thresholds: Mapping[str, float]) -> bool:

@@ -1,52 +1,80 @@
-"""Compares the whole database with the whole index, in both directions, and reports a batch at a time."""
+"""Compares the whole database with the whole mirror, in both directions, and reports a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from updater.background import map_ahead, read_ahead
-from updater.geokrety.comparison import ID, Finding, Row
-from updater.geokrety.ids import IdSet
+from updater.compare.keys import Key
+from updater.compare.verdicts import ID, Finding, Observation, Row
+from updater.progress import Progress
 from updater.reconcile.database import Database
-from updater.reconcile.mirror import IDS_A_REQUEST, Mirror
+from updater.reconcile.mirror import IDS_A_REQUEST, BaseMirror
 
 _LOOK_UPS_IN_FLIGHT = 2
 
 
 @dataclass
 class Verdicts:
-    sync: list[int] = field(default_factory=list)
-    pending: list[int] = field(default_factory=list)
+    sync: list[Key] = field(default_factory=list)
+    pending: list[Key] = field(default_factory=list)
     unsync: list[Finding] = field(default_factory=list)
-    # Of the database's rows, those that the index lacks.
-    absent: set[int] = field(default_factory=set)
+    # Of the database's rows, those that the mirror lacks.
+    absent: set[Key] = field(default_factory=set)
+    # The same records as `unsync`, with what their causes need.
+    observations: list[Observation] = field(default_factory=list)
+    # The page of the database that these are about, if they are about one.
+    rows: Sequence[Row] = ()
 
     def add(self, finding: Finding) -> None:
         if finding.verdict == "sync":
-            self.sync.append(finding.geokret_id)
+            self.sync.append(finding.key)
         elif finding.verdict == "pending":
-            self.pending.append(finding.geokret_id)
+            self.pending.append(finding.key)
         else:
             self.unsync.append(finding)
 
 
-class Matching:
-    """Iterate once; afterwards `in_database` holds the id of every row that was read."""
+def look(database: Database, mirror: BaseMirror, keys: Sequence[Key]) -> Iterator[dict[Key, Observation | None]]:
+    """Reads both sides of these records now. One that neither side has gives None."""
+    for rows in database.look_up(keys, mirror.cutoff):
+        for found in mirror.look_up(list(rows)):
+            yield {
+                key: mirror.comparison.observe(key, rows[key], documents) if rows[key] or documents else None
+                for key, documents in found.items()
+            }
 
-    def __init__(self, database: Database, mirror: Mirror) -> None:
+
+class Matching:
+    """Iterate once. Afterwards `in_database` holds the key of every row that was read."""
+
+    def __init__(self, database: Database, mirror: BaseMirror, progress: Progress | None = None) -> None:
         self._database = database
         self._mirror = mirror
-        self.in_database = IdSet()
+        self._progress = progress or Progress()
+        self.in_database = database.hooks.key_set()
+        self.repeated_keys: list[Key] = []
+        self.keyless_rows = 0
 
     def __iter__(self) -> Iterator[Verdicts]:
-        absent: IdSet = IdSet()
-        on_both_sides = 0
-        for rows, verdicts in map_ahead(self._compare, self._unseen_batches(), _LOOK_UPS_IN_FLIGHT):
+        self._mirror.prepare(self._progress)
+        self._progress.begin("Comparing", self._mirror.count())
+        # These go first, or one row of a key could be found in sync before its other row is read.
+        self.repeated_keys, self.keyless_rows = self._database.irregular_keys()
+        absent, matched = self._database.hooks.key_set(), 0
+        for start in range(0, len(self.repeated_keys), IDS_A_REQUEST):
+            for verdicts in self._look_again(self.repeated_keys[start : start + IDS_A_REQUEST]):
+                absent.update(verdicts.absent)
+                yield verdicts
+        for verdicts in map_ahead(self._compare, self._unseen_batches(), _LOOK_UPS_IN_FLIGHT):
             absent.update(verdicts.absent)
-            on_both_sides += rows - len(verdicts.absent)
+            matched += len(verdicts.rows) - len(verdicts.absent)
+            self._progress.advance(len(verdicts.rows))
             yield verdicts
-        if on_both_sides != self._mirror.count():
-            for ids in self._mirror.ids_outside(self.in_database.without(absent)):
-                yield self._look_again(ids)
+        # A row that was inserted behind the roll's back is compared like any other, and is not `extra`.
+        for keys in self._mirror.keys_outside(self.in_database, absent, matched):
+            yield from self._look_again(keys)
+            self._progress.advance(len(keys))
 
     def _unseen_batches(self) -> Iterator[list[Row]]:
         is_new = self.in_database.add_new
@@ -56,26 +84,31 @@ class Matching:
             for start in range(0, len(rows), IDS_A_REQUEST):
                 yield rows[start : start + IDS_A_REQUEST]
 
-    def _compare(self, rows: Sequence[Row]) -> tuple[int, Verdicts]:
-        comparison, verdicts = self._mirror.comparison, Verdicts()
-        doubtful = rows
-        if self._mirror.has_fingerprints:
-            mirrored = self._mirror.fingerprints([row[ID] for row in rows])
-            matches = [each in mirrored for each in comparison.row_fingerprints(rows)]
-            verdicts.sync = [row[ID] for row, match in zip(rows, matches, strict=True) if match]
-            doubtful = [row for row, match in zip(rows, matches, strict=True) if not match]
-        documents = self._mirror.documents([row[ID] for row in doubtful])
-        for row in doubtful:
-            verdicts.add(comparison.judge(row[ID], row, documents.get(row[ID])))
-            if row[ID] not in documents:
-                verdicts.absent.add(row[ID])
-        return len(rows), verdicts
-
-    def _look_again(self, ids: Sequence[int]) -> Verdicts:
-        """A row that was inserted behind the roll's back is compared like any other, and is not `extra`."""
-        verdicts = Verdicts()
-        rows = self._database.rows(ids, self._mirror.cutoff)
-        self.in_database.update(rows)
-        for geokret_id, document in self._mirror.documents(ids).items():
-            verdicts.add(self._mirror.comparison.judge(geokret_id, rows.get(geokret_id), document))
+    def _compare(self, rows: Sequence[Row]) -> Verdicts:
+        matches = self._mirror.in_sync(rows)
+        verdicts = Verdicts(sync=[row[ID] for row in compress(rows, matches)], rows=rows)
+        doubtful = {row[ID]: row for row, match in zip(rows, matches, strict=True) if not match}
+        for found in self._mirror.look_up(list(doubtful)):
+            for key, documents in found.items():
+                self._add(verdicts, self._mirror.comparison.observe(key, [doubtful[key]], documents))
+                if not documents:
+                    verdicts.absent.add(key)
         return verdicts
+
+    def _look_again(self, keys: Sequence[Key]) -> Iterator[Verdicts]:
+        for observations in look(self._database, self._mirror, keys):
+            verdicts = Verdicts()
+            for seen in filter(None, observations.values()):
+                self._add(verdicts, seen)
+                if seen.verdict != "extra":
+                    self.in_database.add_new(seen.key)
+                if seen.verdict == "missing":
+                    verdicts.absent.add(seen.key)
+            yield verdicts
+
+    def _add(self, verdicts: Verdicts, seen: Observation) -> None:
+        verdicts.add(
+            self._mirror.comparison.finding_type(seen.key, seen.verdict, seen.fields, seen.database, seen.mirror)
+        )
+        if seen.measures:
+            verdicts.observations.append(seen)

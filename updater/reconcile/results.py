@@ -1,11 +1,12 @@
 """How a roll ended, and how far its differences have healed since."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
-from updater.settings.parsers import PRESENCE
+from updater.compare.verdicts import PRESENCE
 
 
 class RollResult(msgspec.Struct, rename="camel", kw_only=True):
@@ -70,14 +71,16 @@ class Completion(msgspec.Struct, rename="camel"):
 
     @classmethod
     def at_end_of(cls, roll: RollResult) -> "Completion":
-        shares = {measure: healed_share(roll, measure, count) for measure, count in roll.differences.items()}
+        shares = healed_shares(roll, roll.differences)
         return cls(roll.roll_id, shares, "converging" if roll.unsync or roll.unverified else "converged")
 
 
-def healed_share(roll: RollResult, measure: str, unhealed: int) -> float:
-    if total := roll.differences[measure]:
-        return max(0, total - unhealed) / total
-    return 0.0 if roll.compared_nothing and roll.unsync and not roll.pending and roll.analyzed > 1 else 1.0
+def healed_shares(roll: RollResult, unhealed: Mapping[str, int]) -> dict[str, float]:
+    totals = roll.differences
+    shares = {measure: max(0, total - unhealed.get(measure, 0)) / total for measure, total in totals.items() if total}
+    # Where no record was on both sides, a field is seen to be right only as the records come back.
+    untouched = shares.get(PRESENCE, 1.0) if roll.compared_nothing else 1.0
+    return {measure: shares.get(measure, untouched) for measure in totals}
 
 
 class Example(msgspec.Struct, rename="camel"):

@@ -10,25 +10,32 @@ from redis import RedisError
 
 from updater.clock import Clock, iso
 from updater.errors import LeaseLost
+from updater.load.result import rejections_of
 from updater.logs.lines import event, tagged
 from updater.manifest.history import ROLL
 from updater.manifest.journal import Journal
 from updater.manifest.records import Record
 from updater.progress import Progress
-from updater.reconcile.announcements import announce_finished, announce_resynced, announce_unsync
+from updater.reconcile.acceptances import Acceptances
+from updater.reconcile.announcements import announce_causes, announce_finished
+from updater.reconcile.cases import CaseUpdater
+from updater.reconcile.casework import Casework
 from updater.reconcile.database import Database
-from updater.reconcile.matching import Matching, Verdicts
-from updater.reconcile.mirror import Mirror
+from updater.reconcile.mirror import BaseMirror
 from updater.reconcile.results import FinishedRoll, NoRoll, RollResult
 from updater.reconcile.roll_writer import RollWriter, abandon_running_roll
 from updater.reconcile.state import SyncState
-from updater.search.aliases import read_family
+from updater.reconcile.survey import Survey
+from updater.search.aliases import Index
 from updater.search.engine import Engine
 from updater.search.lease import Lease
 from updater.settings import Settings
 from updater.stopping import tidy_after
 
 log = logging.getLogger(__name__)
+
+# Stands for the export's hash in the manifest when another program writes the index.
+NO_EXPORT = "no-export"
 
 
 @dataclass
@@ -45,10 +52,11 @@ class Roll:
     clock: Clock
 
     def run(self, *, force: bool) -> RollResult | NoRoll:
-        started = self.clock()
-        index = read_family(self.engine, self.settings.alias).built_live()
-        with contextlib.ExitStack() as connections:
-            with self.journal.preparing(ROLL, index.meta.export_hash):
+        started, hooks = self.clock(), self.state.hooks
+        live = hooks.live_index(self.engine)
+        export_hash = live.meta.export_hash if live else NO_EXPORT
+        with contextlib.ExitStack() as opened:
+            with self.journal.preparing(ROLL, export_hash):
                 self.claim_redis()
                 abandon_running_roll(self.state, self.clock, self.lease.check)
                 due = self.state.next_roll_due(self.settings.gkm_consistency_roll_min_days)
@@ -56,46 +64,80 @@ class Roll:
                     reason = f"The next roll is due at {iso(due)}; `updater reconcile --force` starts one now."
                     return NoRoll("throttled", reason, iso(due))
                 database = Database(self.settings, self.settings.es_timeout_seconds)
-                connections.callback(database.close)
+                opened.callback(database.close)
                 database.require_rows()
-                mirror = Mirror(self.engine, index, self.settings, started)
+                mirror = database.hooks.mirror(self.engine, database, live, started)
+                opened.callback(mirror.close)
                 writer = RollWriter(self.state, self.journal.last_roll_id(), self.clock, self.lease.check)
             with tagged(rollId=writer.roll_id):
-                attempt = self.journal.attempt(ROLL, index.meta.export_hash, rollId=writer.roll_id, index=index.name)
+                attempt = self.journal.attempt(ROLL, export_hash, rollId=writer.roll_id, index=mirror.index)
                 with _abandoning_on_failure(writer):
                     with attempt as claim:
-                        result = self._compare(database, mirror, writer)
+                        result, open_cases = self._compare(database, mirror, live, writer)
                         self.secure_logs()
-                    finished = FinishedRoll(result, index.name, self.clock(), round(self.clock() - started, 3))
+                    seconds = round(self.clock() - started, 3)
+                    finished = FinishedRoll(result, mirror.index, self.clock(), seconds, open_cases)
                     # If the reply is lost, only Redis knows whether the roll ended: the attempt stays open for the
                     # next run, which asks it.
                     writer.finish(finished)
-                conclude(self.journal, claim, finished, self.secure_logs)
+                conclude(self.journal, claim, finished, self.secure_logs, self.state)
         return result
 
-    def _compare(self, database: Database, mirror: Mirror, writer: RollWriter) -> RollResult:
-        comparison = mirror.comparison
-        fields = {field: 0 for field in comparison.fields if field not in comparison.not_compared}
-        result = RollResult(roll_id=writer.roll_id, not_compared=comparison.not_compared, fields=fields)
-        self.progress.begin("Comparing", mirror.count())
-        matching = Matching(database, mirror)
-        for verdicts in matching:
-            closed = writer.record(verdicts.sync, verdicts.pending, verdicts.unsync)
-            for finding in verdicts.unsync:
-                announce_unsync(writer.roll_id, finding)
-            for geokret_id, healed_fields in closed.items():
-                announce_resynced(writer.roll_id, geokret_id, healed_fields)
-            _add_up(result, verdicts)
-            self.progress.advance(len(verdicts.sync) + len(verdicts.pending) + len(verdicts.unsync))
-        writer.forget_the_gone(matching.in_database)
-        return result
+    def _compare(
+        self, database: Database, mirror: BaseMirror, live: Index | None, writer: RollWriter
+    ) -> tuple[RollResult, int]:
+        """Returns the number of open cases too."""
+        hooks, now = self.state.hooks, self.clock()
+        acceptances = Acceptances(self.journal, now)
+        updater = CaseUpdater(mirror.comparison, hooks.mirror_side, acceptances.accepts, int(now))
+        casework = Casework(self.state, writer, updater, self.secure_logs)
+        rejections = rejections_of(self.journal, live.name) if live else {}
+        with contextlib.closing(Survey(database, mirror, writer.roll_id, self.progress, rejections)) as survey:
+            for verdicts in survey.agreements():
+                casework.record_agreeing(verdicts)
+            writer.put_cause_rules(survey.find_causes(self.state.cause_rules()))
+            acceptances.end_outgrown(self.journal, survey.cause_counts)
+            casework.settle()
+            for batch in survey.differences():
+                for (seen, _), case in zip(batch, casework.record_differences(batch), strict=True):
+                    survey.count(seen, is_accepted=case.accepted)
+        writer.forget_the_gone(survey.matching.in_database)
+        result, open_cases = survey.result, self.state.counts()["ko"]
+        result.new, result.healed, result.unverified = (
+            casework.new,
+            casework.healed(open_cases),
+            dict(casework.unverified),
+        )
+        self._add_trend(result)
+        return result, open_cases
+
+    def _add_trend(self, result: RollResult) -> None:
+        """From the manifest, which outlasts Redis. Accepting differences does not make the drift shrink."""
+        if previous := self.journal.last(ROLL, "PROCESSED"):
+            result.previous_unsync = previous.data.get("unsync", 0)
+            change = result.unsync + result.accepted - previous.data.get("unsync", 0) - previous.data.get("accepted", 0)
+            result.trend = "growing" if change > 0 else "shrinking" if change < 0 else "steady"
 
 
-def conclude(journal: Journal, claim: Record, finished: FinishedRoll, secure_logs: Callable[[], None]) -> None:
+def conclude(
+    journal: Journal,
+    claim: Record,
+    finished: FinishedRoll,
+    secure_logs: Callable[[], None],
+    state: SyncState | None = None,
+) -> None:
     """What follows the roll's end in Redis. If the run dies in between, the next one calls this again."""
-    announce_finished(finished)
+    if state:
+        announce_causes(finished.result.roll_id, state.causes())
+    announce_finished(finished, state.hooks if state else None)
     secure_logs()
-    journal.end(claim, "PROCESSED", seconds=finished.seconds, **msgspec.to_builtins(finished.result))
+    journal.end(
+        claim,
+        "PROCESSED",
+        seconds=finished.seconds,
+        openCases=finished.open_cases,
+        **msgspec.to_builtins(finished.result),
+    )
 
 
 @contextlib.contextmanager
@@ -104,18 +146,7 @@ def _abandoning_on_failure(writer: RollWriter) -> Iterator[None]:
         yield
     except BaseException as error:
         log.error("Roll %d did not finish", writer.roll_id, extra=event("roll-failed"))
-        # If Redis is what failed, the next run gives `rollEndDate` back.
+        # If Redis is what failed, the next run puts the former roll's end back.
         with contextlib.suppress(RedisError, LeaseLost):
             tidy_after(error, writer.abandon)
         raise
-
-
-def _add_up(result: RollResult, verdicts: Verdicts) -> None:
-    result.sync += len(verdicts.sync)
-    result.pending += len(verdicts.pending)
-    for finding in verdicts.unsync:
-        setattr(result, finding.verdict, getattr(result, finding.verdict) + 1)
-        for field in finding.fields:
-            result.fields[field] += 1
-    result.analyzed = result.sync + result.pending + result.different + result.missing
-    result.unsync = result.different + result.missing + result.extra

@@ -15,7 +15,7 @@ _SYNONYMS = {"environment": ("ENVIRONMENT", "NODE_ENV"), "gkm_lag_minutes": ("GK
 _HOW_TO_SET = {
     "es_host": "the search engine's host or URL, or add --local",
     "export_source": "the export's URL or path",
-    "database_url": "a URL such as postgresql://user:password@host/geokrety",
+    "database_url": "a URL such as postgresql://user:password@host/database",
     "redis_url": "a URL such as redis://host:6379/0, or add --local",
     "kibana_url": "Kibana's URL",
 }

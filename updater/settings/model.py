@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
+from updater.plugins import DEFAULT_DATASET
 from updater.resources import shipped_folder
 from updater.settings import parsers
 
-GEOKRETY = "geokrety"
+GEOKRETY = DEFAULT_DATASET
 
 Port = Annotated[int, Field(ge=1, le=65535, description="a port number")]
 Count = Annotated[int, Field(ge=0, le=10**9, description="a whole number, 0 or more")]
@@ -25,6 +26,10 @@ Switch = Annotated[bool, Field(description="true or false")]
 Secret = Annotated[str, Field(repr=False)]
 HeaderSecret = Annotated[Secret, BeforeValidator(parsers.header_value)]
 HttpUrl = Annotated[Secret, BeforeValidator(parsers.http_url)]
+
+
+def _thresholds(text: str, given: ValidationInfo) -> dict[str, float]:
+    return parsers.thresholds(text) if given.data.get("es_index") == GEOKRETY else parsers.thresholds(text, None)
 
 
 class Settings(BaseModel):
@@ -73,7 +78,7 @@ class Settings(BaseModel):
     monitor_interval_minutes: Span = 15
     monitor_recheck_hours: Span = 6
     monitor_limit: Count = 500
-    monitor_thresholds: Annotated[dict[str, float], BeforeValidator(parsers.thresholds)] = {}
+    monitor_thresholds: Annotated[dict[str, float], BeforeValidator(_thresholds)] = {}
     monitor_stuck_hours: Span = 72
     monitor_repair: Switch = False
     alertmanager_url: HttpUrl = ""

@@ -41,6 +41,13 @@ def index_name(text: str) -> str:
     return text
 
 
+def read_only_index(text: str) -> str:
+    """Somebody else chose this name, so it may be any that is safe in a request's path."""
+    if not re.fullmatch(r"(?!\.\.?$)[\w.*][\w.*+@-]{0,254}", text) or text.startswith("_"):
+        raise ValueError("expected the name of an index, an alias or a data stream, which may hold a *")
+    return text
+
+
 def environment(text: str) -> str:
     return index_name(text.lower())
 
@@ -185,8 +192,10 @@ def _numbers_by_name(text: str, names: Collection[str], highest: float, example:
     return numbers
 
 
-def thresholds(text: str) -> dict[str, float]:
-    return _numbers_by_name(text, (*COMPARABLE_FIELDS, PRESENCE), 1, "name=1,ownerName=0.95 (each from 0 to 1)")
+def thresholds(text: str, names: Collection[str] | None = (*COMPARABLE_FIELDS, PRESENCE)) -> dict[str, float]:
+    """With no `names`, any will do: a table's columns are not known until its database is asked."""
+    given = [pair.partition("=")[0].strip() for pair in _items(text)]
+    return _numbers_by_name(text, names or given, 1, "name=1,presence=0.95 (each from 0 to 1)")
 
 
 def retention(text: str) -> dict[str, float]:

@@ -1,3 +1,3 @@
-local former_end = redis.call('HGET', RUNNING, 'former_end')
-if former_end == '' then redis.call('DEL', 'rollEndDate') else redis.call('SET', 'rollEndDate', former_end) end
-redis.call('DEL', RUNNING)
+local former_end = redis.call('HGET', keys.running, 'former_end')
+if former_end == '' then redis.call('DEL', keys.roll_end) else redis.call('SET', keys.roll_end, former_end) end
+redis.call('DEL', keys.running)

@@ -1,3 +1,3 @@
 for _, id in ipairs(input.ok) do drop_ok(id) end
 for _, id in ipairs(input.ko) do close_case(id) end
-if input.ok_count then redis.call('SET', OK_COUNT, input.ok_count) end
+if input.ok_count then redis.call('SET', keys.ok_count, input.ok_count) end

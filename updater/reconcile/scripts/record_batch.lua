@@ -1,21 +1,20 @@
--- Returns how many pending GeoKrety hold an ok and a ko key, and the id and fields of each case that was closed.
-local closed = {}
+-- Marks the records that are in sync and have no case. `sync` holds their ok keys, or their ids if they get no keys.
+-- Returns how many pending records hold an ok key, and the ids of the pending and the in-sync records that have a case.
+local with_case, has_cases = {}, redis.call('EXISTS', keys.cases) == 1
 
-local function close_cases_of(ok_keys)
-    local ko_keys = {}
-    for i, key in ipairs(ok_keys) do ko_keys[i] = KO .. key:sub(#OK + 1) end
-    if redis.call('EXISTS', unpack(ko_keys)) == 0 then return end
-    for _, key in ipairs(ko_keys) do
-        if redis.call('EXISTS', key) == 1 then
-            local id = key:sub(#KO + 1)
-            closed[#closed + 1] = {id, redis.call('HGET', key, 'fields') or ''}
-            close_case(id)
+local function find_cases(ok_keys)
+    local ko_keys, found = {}, {}
+    for i, key in ipairs(ok_keys) do ko_keys[i] = keys.ko .. key:sub(#keys.ok + 1) end
+    if redis.call('EXISTS', unpack(ko_keys)) > 0 then
+        for i, key in ipairs(ko_keys) do
+            if redis.call('EXISTS', key) == 1 then found[#found + 1] = ok_keys[i] end
         end
     end
+    for _, key in ipairs(found) do with_case[#with_case + 1] = key:sub(#keys.ok + 1) end
+    return found
 end
 
--- In chunks, since `unpack` is bounded by Lua's stack.
-for _, ok_keys in ipairs(input.sync) do
+local function mark_ok(ok_keys)
     local times, newly_ok, pairs_to_set = redis.call('MGET', unpack(ok_keys)), {}, {}
     for i, key in ipairs(ok_keys) do
         if not times[i] then newly_ok[#newly_ok + 1] = key end
@@ -23,32 +22,21 @@ for _, ok_keys in ipairs(input.sync) do
     end
     redis.call('MSET', unpack(pairs_to_set))
     if #newly_ok > 0 then
-        redis.call('INCRBY', OK_COUNT, #newly_ok)
-        close_cases_of(newly_ok)
+        -- A record has only one of its two keys, and a case stays open until its healing has been logged.
+        local not_yet = has_cases and find_cases(newly_ok) or {}
+        if #not_yet > 0 then redis.call('DEL', unpack(not_yet)) end
+        redis.call('INCRBY', keys.ok_count, #newly_ok - #not_yet)
     end
 end
 
-for _, case in ipairs(input.unsync) do
-    local key = KO .. case.id
-    drop_ok(case.id)
-    if redis.call('HEXISTS', key, 'first_time') == 0 then
-        -- What the monitor closed since the last roll had not really healed, and keeps its age.
-        local before = cjson.decode(redis.call('HGET', HEALED, case.id) or '{}')
-        redis.call('HSET', key, 'first_time', before.first_time or now, 'count', before.count or 0)
-        if before.stuck_time then
-            redis.call('HSET', key, 'stuck_time', before.stuck_time)
-            redis.call('ZADD', STUCK, before.stuck_time, case.id)
-        end
-    end
-    describe(case)
-    redis.call('HSET', key, 'roll_id', roll_id, 'roll_fields', case.measures)
-    redis.call('HINCRBY', key, 'count', 1)
-    redis.call('ZADD', CASES, case.id, case.id)
+-- In chunks, since `unpack` is bounded by Lua's stack.
+for _, chunk in ipairs(input.sync) do
+    if keys.ok ~= '' then mark_ok(chunk) elseif has_cases then find_cases(chunk) end
 end
 
-local pending_ok, pending_ko = 0, 0
+local pending_ok, pending_with_case = 0, {}
 for _, id in ipairs(input.pending) do
-    pending_ok = pending_ok + redis.call('EXISTS', OK .. id)
-    pending_ko = pending_ko + redis.call('EXISTS', KO .. id)
+    if keys.ok ~= '' then pending_ok = pending_ok + redis.call('EXISTS', keys.ok .. id) end
+    if redis.call('EXISTS', keys.ko .. id) == 1 then pending_with_case[#pending_with_case + 1] = id end
 end
-return {pending_ok, pending_ko, closed}
+return {pending_ok, pending_with_case, with_case}

@@ -1,0 +1,114 @@
+"""accept, accept --undo and accept --list."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+
+from updater.cli.output import print_json, print_lines, print_table
+from updater.cli.wiring import ENGINE, REDIS, Needs, invocation
+from updater.clock import iso
+from updater.errors import UsageError
+from updater.jobs import accepting
+from updater.jobs.runner import Runner
+from updater.jobs.turn import Turn
+from updater.services import Services
+from updater.words import counted
+
+_LONGEST_REASON = 1000
+_IDS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Arguments:
+    ids: Sequence[str]
+    cause: str | None
+    reason: str | None
+    until: str | None
+    undo: bool
+    show_list: bool
+
+
+def accept(arguments: Arguments, *, local: bool, as_json: bool) -> None:
+    needs = Needs((ENGINE,) if arguments.show_list else (ENGINE, REDIS), rolls_only=True)
+    with invocation(needs, local=local) as call:
+        if problems := list(_problems(arguments)):
+            raise UsageError(*problems)
+        services = call.services
+        if arguments.show_list:
+            _print_list(services, as_json)
+            return
+        until = _end_of(arguments.until, services) if arguments.until else None
+        runner = Runner(services, call.dataset, call.progress)
+        with runner.shipping_logs():
+            result, sentence = runner.when_free(lambda turn: _change(services, turn, arguments, until))
+        if as_json:
+            print_json(result)
+        else:
+            print_lines(sentence)
+
+
+def _problems(arguments: Arguments) -> Iterator[str]:
+    if arguments.show_list:
+        if arguments.ids or arguments.cause or arguments.undo or arguments.reason or arguments.until:
+            yield "--list takes no ids and no other options"
+        return
+    if bool(arguments.ids) == bool(arguments.cause):
+        yield "Give either the ids of records, or --cause with an id from `updater causes`"
+    reason = (arguments.reason or "").strip()
+    if not arguments.undo and not reason:
+        yield "Say why with --reason, for whoever reads the list later"
+    if len(reason) > _LONGEST_REASON or reason != reason.encode(errors="replace").decode():
+        yield f"--reason must be text of at most {_LONGEST_REASON:,} characters"
+
+
+def _end_of(text: str, services: Services) -> str:
+    """A date holds through that whole day, in TZ."""
+    try:
+        if len(text) <= len("2030-01-31"):
+            moment = datetime.combine(date.fromisoformat(text) + timedelta(days=1), time())
+        else:
+            moment = datetime.fromisoformat(text)
+        end = moment.replace(tzinfo=moment.tzinfo or services.settings.zone).timestamp()
+        until = iso(end)
+    except (ValueError, OverflowError):
+        raise UsageError(f"--until is {text!r}; expected a date such as 2030-01-31, or a time after it") from None
+    if end <= services.clock():
+        raise UsageError(f"--until is {text!r}, which has passed; give a later date")
+    return until
+
+
+def _change(services: Services, turn: Turn, arguments: Arguments, until: str | None) -> tuple[object, str]:
+    if arguments.undo:
+        changed = accepting.undo(services, turn, arguments.ids, arguments.cause)
+        return {"undone": {"cases": changed}}, f"Undone. That changed {counted(changed, 'open case', ',')}."
+    reason = (arguments.reason or "").strip()
+    if arguments.cause:
+        accepted = accepting.accept_cause(services, turn, arguments.cause, reason, until)
+    else:
+        keys = [services.hooks.parse_key(each) for each in arguments.ids]
+        accepted = accepting.accept_records(services, turn, keys, reason, until)
+    ending = f", until {until}" if until else ""
+    return {"accepted": accepted}, (
+        f"Accepted {_subject(accepted, services)}{ending}. `updater accept --undo {accepted.id}` takes that back."
+    )
+
+
+def _subject(acceptance: accepting.Listed, services: Services) -> str:
+    if acceptance.covers_later:
+        return f"the cause {acceptance.cause}, while it has fewer than {2 * acceptance.count:,} differences"
+    if acceptance.cause:
+        return f"{counted(acceptance.records, 'difference', ',')} of the cause {acceptance.cause}, as they are today"
+    hooks, more = services.hooks, acceptance.records - _IDS_SHOWN
+    named = ", ".join(hooks.label(hooks.key_of(each)) for each in acceptance.record_ids[:_IDS_SHOWN])
+    return f"{named}{f' and {more:,} more' if more > 0 else ''}, while both values stay as they are"
+
+
+def _print_list(services: Services, as_json: bool) -> None:
+    found = accepting.list_acceptances(services)
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(each.id, each.accepted_at, each.until or "-", each.reason, _subject(each, services)) for each in found]
+        print_table(("Id", "Accepted", "Until", "Reason", "What"), rows)
+    else:
+        print_lines("Nothing is accepted.")

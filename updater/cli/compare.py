@@ -1,0 +1,126 @@
+"""compare: one table or query against an index or an export file."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from updater.cli.differences_file import writing_differences
+from updater.cli.output import print_json, print_lines, print_table
+from updater.cli.summaries import describe_roll
+from updater.cli.wiring import DATABASE, ENGINE, UNSYNC_EXIT_CODE, connected, read_environment, reporting
+from updater.exports.source import fetch_export
+from updater.progress import Progress
+from updater.reconcile.cause_counts import CauseTally
+from updater.reconcile.database import Database
+from updater.reconcile.mirror import BaseMirror
+from updater.reconcile.one_off import OneOffHooks, Request
+from updater.reconcile.results import CauseCount, RollResult
+from updater.reconcile.survey import Survey
+from updater.settings import Settings, parsers
+
+__all__ = ["Request", "compare"]
+
+_CAUSES_WITH_EXAMPLES = 8
+
+
+def compare(
+    request: Request, *, index: str | None, export: str | None, out: Path | None, local: bool, as_json: bool
+) -> None:
+    reading = read_environment(local=local)
+    with reporting(reading.settings) as progress:
+        reading.problems += _problems(request, index, export)
+        reading.require(DATABASE, *([ENGINE] if index else []))
+        settings = reading.valid().model_copy(update={"es_alias": index or "", "export_source": export or ""})
+        hooks = OneOffHooks(settings, request, of_export=bool(export))
+        with contextlib.ExitStack() as opened:
+            database = opened.enter_context(contextlib.closing(Database(settings, settings.es_timeout_seconds, hooks)))
+            database.require_rows()
+            mirror = opened.enter_context(_mirror(settings, hooks, database, progress, local=local))
+            result, causes = _survey(database, mirror, out, progress)
+        progress.end()
+        if as_json:
+            print_json({"roll": result, "causes": causes})
+        else:
+            print_lines(*describe_roll(result, causes, hooks.words, one_off=True))
+            _print_examples(causes, hooks.words.mirror, out)
+    if result.unsync or result.null_keys:
+        raise typer.Exit(UNSYNC_EXIT_CODE)
+
+
+def _problems(request: Request, index: str | None, export: str | None) -> Iterator[str]:
+    if bool(request.table) == bool(request.query):
+        yield "Give either --table NAME or --query FILE"
+    if bool(index) == bool(export):
+        yield "Give either --index NAME or --export FILE"
+    if not request.lag_seconds >= 0:
+        yield "--lag is not a number of seconds"
+    for option, text, check in (
+        ("--index", index, parsers.read_only_index),
+        ("--export", export, parsers.export_source),
+    ):
+        try:
+            if text:
+                check(text)
+        except ValueError as error:
+            yield f"{option} is not valid; {error}"
+
+
+@contextlib.contextmanager
+def _mirror(
+    settings: Settings, hooks: OneOffHooks, database: Database, progress: Progress, *, local: bool
+) -> Iterator[BaseMirror]:
+    with contextlib.ExitStack() as opened:
+        mirror: BaseMirror
+        if settings.export_source:
+            with fetch_export(settings, None, progress) as download:
+                assert download is not None, "only a conditional request is answered with no export"
+                mirror = hooks.export_mirror(database, download, progress)
+        else:
+            engine = opened.enter_context(connected(settings, progress, local=local, quick=False)).engine
+            engine.server()
+            mirror = hooks.mirror(engine, database, None, time.time())
+        yield opened.enter_context(contextlib.closing(mirror))
+
+
+def _survey(
+    database: Database, mirror: BaseMirror, out: Path | None, progress: Progress
+) -> tuple[RollResult, list[CauseCount]]:
+    tally, now = CauseTally(database.hooks), int(time.time())
+    with (
+        writing_differences(out, mirror.comparison.fields) as write,
+        contextlib.closing(Survey(database, mirror, 0, progress, {})) as survey,
+    ):
+        for _ in survey.agreements():
+            pass
+        survey.find_causes()
+        for batch in survey.differences():
+            for seen, causes in batch:
+                survey.count(seen)
+                write(seen, causes)
+                for cause in causes.values():
+                    tally.add(cause, seen.key, seen.database, seen.mirror, since=now, accepted=False)
+    return survey.result, tally.counts()
+
+
+def _print_examples(causes: list[CauseCount], mirror: str, out: Path | None) -> None:
+    if not causes:
+        return
+    rows: list[Any] = [
+        (example.label, cause.kind, cause.field, *(_cell(each) for each in (example.database, example.mirror)))
+        for cause in causes[:_CAUSES_WITH_EXAMPLES]
+        for example in cause.examples
+    ]
+    print_lines("")
+    print_table(("Example", "Cause", "Field", "Database", mirror.removeprefix("the ").capitalize()), rows)
+    print_lines("", f"Wrote every difference to {out}" if out else "--out FILE.csv writes every difference.")
+
+
+def _cell(value: str | None) -> str:
+    """In quotes where spaces or emptiness would not show."""
+    if value is None:
+        return "-"
+    return f'"{value}"' if value != value.strip() or not value else value

@@ -1,0 +1,102 @@
+"""Compares the columns of any table with the fields of a document, each by its PostgreSQL type."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+from updater.compare.options import CompareOptions
+from updater.compare.parsing import parse_json
+from updater.compare.values import ColumnType, equality
+from updater.compare.verdicts import CREATED, BaseComparison, Document, Row
+
+# A table's own part of a row: the key's parts, and the compared values as a JSON object in the columns' order.
+KEY_PARTS, VALUES = 3, 4
+CREATED_AT, UPDATED_AT = "createdat", "updatedat"
+
+
+def plain_name(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def find_name(wanted: str, names: Collection[str]) -> str | None:
+    """That very name, or else one that differs only in case and underscores."""
+    if wanted in names:
+        return wanted
+    return min((name for name in names if plain_name(name) == plain_name(wanted)), default=None)
+
+
+def nearest_names(wanted: str, names: Iterable[str]) -> list[str]:
+    by_plain_name = {plain_name(name): name for name in sorted(names)}
+    return [by_plain_name[each] for each in get_close_matches(plain_name(wanted), by_plain_name, cutoff=0.5)]
+
+
+def field_paths(document: Document, prefix: str = "") -> set[str]:
+    """The dotted path of each field, and of each object that holds fields."""
+    paths = {prefix + name for name in document}
+    for name, value in document.items():
+        for inner in value if isinstance(value, list) else [value]:
+            if isinstance(inner, dict):
+                paths |= field_paths(inner, f"{prefix}{name}.")
+    return paths
+
+
+def value_at(path: str, document: Any) -> Any:
+    """As the engine reads a path: through dotted names, and into each object of a list."""
+    if isinstance(document, list):
+        return [value for each in document if (value := value_at(path, each)) is not None]
+    if not isinstance(document, dict):
+        return None
+    if path in document:
+        return document[path]
+    heads = (name for name in document if path.startswith(f"{name}."))
+    return next(
+        (value for head in heads if (value := value_at(path[len(head) + 1 :], document[head])) is not None), None
+    )
+
+
+class TableComparison(BaseComparison):
+    """`types` has the columns of a row's values, in order. `paths` has the field of each one that is compared."""
+
+    def __init__(
+        self,
+        key_field: str,
+        types: Mapping[str, ColumnType],
+        paths: Mapping[str, str],
+        options: Mapping[str, CompareOptions],
+        *,
+        left_out: Sequence[str] = (),
+        empty_is_null: bool = False,
+    ) -> None:
+        self.key_field, self.types, self.paths = key_field, types, paths
+        self.fields = tuple(column for column in types if column in paths or column in left_out)
+        self.not_compared = tuple(left_out)
+        self._columns: list[tuple[str, str, Callable[[Document], Any], Callable[[Any, Any], bool]]] = [
+            (
+                column,
+                # PostgreSQL's name for a member of an anonymous row.
+                f"f{number}",
+                partial(value_at, paths[column]) if "." in paths[column] else methodcaller("get", paths[column]),
+                equality(kind, options.get(column, CompareOptions()), empty_is_null=empty_is_null),
+            )
+            for number, (column, kind) in enumerate(types.items(), 1)
+            if column in paths
+        ]
+
+    def values(self, row: Row | None, document: Document | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        stored = parse_json(row[VALUES]) if row is not None else None
+        return (
+            {column: stored[member] for column, member, _, _ in self._columns} if stored is not None else {},
+            {column: read(document) for column, _, read, _ in self._columns} if document is not None else {},
+        )
+
+    def differing(self, row: Row, document: Document) -> tuple[str, ...]:
+        stored = parse_json(row[VALUES])
+        return tuple(
+            [column for column, member, read, equal in self._columns if not equal(stored[member], read(document))]
+        )
+
+    def created_at(self, row: Row) -> float | None:
+        created: float | None = row[CREATED]
+        return created

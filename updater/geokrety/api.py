@@ -1,0 +1,205 @@
+"""GKM's API, used within its rate limit and never trusted further than it deserves."""
+
+import io
+import logging
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from updater import SKIP, http_client
+from updater.clock import Clock
+from updater.compare.verdicts import BaseComparison, Document
+from updater.errors import ServiceError
+from updater.exports.datasets import Transform
+from updater.exports.limits import quote_start
+from updater.geokrety.record import to_document
+from updater.geokrety.xml import GkmXml
+from updater.progress import Progress
+from updater.reconcile.cases import Case
+from updater.reconcile.hooks import Sightings
+from updater.urls import public_url
+
+log = logging.getLogger("updater.monitor")
+
+# GKM silently ignores the ids beyond 200, and its older versions those beyond 50.
+IDS_A_REQUEST = 50
+# GKM allows one request a second with a burst of 50; the margin is for whoever shares our address.
+_BURST = 40
+_BACKOFF_SECONDS = (1, 2, 4)
+_TIMEOUT_SECONDS = 30
+# A failed look-up is split in two, to find the id that fails. This many failures in a row are not one id's.
+_MOST_FAILED_SPLITS = 15
+# A repair's receipt and its errors both come as 200 with free text: a page, or what PHP and BaseX say on failing.
+_NOT_A_RECEIPT = re.compile(rb"^\s*<|error|exception|stopped at|denied|can't communicate", re.IGNORECASE)
+
+
+class RouteGone(Exception):
+    """It redirects, or does not exist. GKM's redirects lead to the database, which says nothing about the mirror."""
+
+
+class ApiUnavailable(ServiceError):
+    """Down or overloaded, so the next request would fare no better. Any other failure may be one GeoKret's."""
+
+
+class GkmApi:
+    def __init__(
+        self,
+        endpoint: str,
+        timeout: float,
+        clock: Clock = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+        transform: Transform | None = to_document,
+    ) -> None:
+        """`transform` is the dataset's, so that the API's records become the documents that the export's would."""
+        self._transform = transform or to_document
+        self._endpoint = endpoint
+        self._timeout = min(timeout, _TIMEOUT_SECONDS)
+        self._clock, self._sleep = clock, sleep
+        self._allowance = float(_BURST)
+        self._counted_at = clock()
+        self.repair_was_gone = False
+
+    def require_mirror(self, geokret_id: int) -> None:
+        """Raises RouteGone unless this is the mirror. The site has an `export2.php` too, which reads the database."""
+        try:
+            self._get(f"/gk/{geokret_id}")
+        except ApiUnavailable:
+            raise
+        except ServiceError:
+            # It proves nothing, and this id would come first in every cycle and block all the others.
+            raise RouteGone(f"/gk/{geokret_id} fails") from None
+
+    def documents(self, ids: Sequence[int]) -> dict[int, Document]:
+        """What the mirror holds of up to IDS_A_REQUEST ids."""
+        body = self._get(f"/export2.php?gkid={','.join(map(str, ids))}")
+        try:
+            documents = [self._transform(record) for record in GkmXml(io.BytesIO(body))]
+            return {document["id"]: document for document in documents if document is not SKIP}
+        except Exception:
+            # Errors come with status 200, and an operator's transform may raise anything.
+            raise ServiceError(self._failure(f"it answered {quote_start(body)}, not a list of GeoKrety")) from None
+
+    def look_up(
+        self, keys: Sequence[int], comparison: BaseComparison, progress: Progress
+    ) -> tuple[Sightings, list[int], ServiceError | None]:
+        """What the mirror holds, the ids about which the API can say nothing, and the last failure."""
+        sightings: Sightings = {}
+        for_export: list[int] = []
+        failure = None
+        try:
+            self.require_mirror(keys[0])
+            for start in range(0, len(keys), IDS_A_REQUEST):
+                for ids, documents in self._answers(keys[start : start + IDS_A_REQUEST]):
+                    if isinstance(documents, ServiceError):
+                        failure = documents
+                        continue
+                    # The old API names no owners, so it cannot say whether an owner's name is right.
+                    is_blind = "ownerName" in comparison.required_fields and not any(
+                        "ownerName" in each for each in documents.values()
+                    )
+                    unknown = [each for each in ids if is_blind and "ownerId" in documents.get(each, ())]
+                    sightings |= {each: documents.get(each) for each in ids if each not in unknown}
+                    for_export += unknown
+                    progress.advance(len(ids))
+        except RouteGone as gone:
+            log.info("GKM's API does not answer for the mirror (%s); reading the export instead", gone)
+            for_export = [each for each in keys if each not in sightings]
+        except ServiceError as error:
+            failure = error
+        return sightings, for_export, failure
+
+    def request_repairs(self, cases: Sequence[Case], progress: Progress) -> Iterator[int]:
+        return request_repairs(self, cases, progress)
+
+    def request_repair(self, geokret_id: int) -> None:
+        body = self._get(f"/gk/{geokret_id}/dirty")
+        if _NOT_A_RECEIPT.search(body):
+            raise ServiceError(self._failure(f"it answered {quote_start(body)}"))
+
+    def _answers(self, ids: Sequence[int]) -> Iterator[tuple[Sequence[int], dict[int, Document] | ServiceError]]:
+        """One bad record spoils a whole reply, so the ids are split until only that one fails."""
+        waiting, failures = deque([ids]), 0
+        while waiting:
+            some = waiting.popleft()
+            try:
+                documents = self.documents(some)
+            except ApiUnavailable:
+                raise
+            except ServiceError as error:
+                failures += 1
+                if len(some) == 1 or failures == _MOST_FAILED_SPLITS:
+                    yield some, error
+                else:
+                    waiting += [some[: len(some) // 2], some[len(some) // 2 :]]
+                if failures == _MOST_FAILED_SPLITS:
+                    return
+            else:
+                failures = 0
+                yield some, documents
+
+    def _get(self, route: str) -> bytes:
+        pauses = iter(_BACKOFF_SECONDS)
+        while (reply := self._request(route)).status in (429, 503):
+            self._allowance = 0
+            pause = next(pauses, None)
+            if pause is None or _retry_after(reply) > _TIMEOUT_SECONDS:
+                raise ApiUnavailable(self._failure(f"HTTP {reply.status}"))
+            self._sleep(max(pause, _retry_after(reply)))
+        if 300 <= reply.status < 400 or reply.status in (404, 405, 410):
+            raise RouteGone(f"HTTP {reply.status}")
+        if reply.status != 200:
+            kind = ServiceError if reply.status in (400, 500) else ApiUnavailable
+            raise kind(self._failure(f"HTTP {reply.status}"))
+        return reply.body
+
+    def _request(self, route: str) -> http_client.Reply:
+        self._wait_for_turn()
+        try:
+            return http_client.request("GET", self._endpoint + route, timeout=self._timeout)
+        except http_client.RequestFailed as error:
+            raise ApiUnavailable(self._failure(str(error))) from None
+
+    def _wait_for_turn(self) -> None:
+        now = self._clock()
+        self._allowance = min(_BURST, self._allowance + now - self._counted_at) - 1
+        self._counted_at = now
+        self._sleep(max(0, -self._allowance))
+
+    def _failure(self, cause: str) -> str:
+        return (
+            f"GKM's API at {public_url(self._endpoint)} failed: {cause}. "
+            "If that lasts, unset GKM_API_ENDPOINT, and the monitor reads the export."
+        )
+
+
+def request_repairs(api: GkmApi, cases: Sequence[Case], progress: Progress) -> Iterator[int]:
+    """Yields the id of each GeoKret that GKM has queued."""
+    progress.begin("Asking for repair", len(cases))
+    waiting, failure = len(cases), None
+    # Those asked for longest ago go first, so that a GKM that takes only a few at a time gets round to all.
+    for case in sorted(cases, key=lambda case: case.repair_time):
+        try:
+            api.request_repair(case.key)
+        except RouteGone as gone:
+            if not api.repair_was_gone:
+                log.warning("This GKM has no /dirty route (%s), so it takes no repairs; unset MONITOR_REPAIR.", gone)
+            # The next cycle tries again, since a proxy also answers 404 while GKM is being deployed.
+            api.repair_was_gone = True
+            return
+        except ServiceError as error:
+            failure = error
+            if isinstance(error, ApiUnavailable):
+                break
+        else:
+            api.repair_was_gone = False
+            waiting -= 1
+            yield case.key
+        progress.advance(1)
+    if failure:
+        log.warning("%d of %d repairs wait for their next look. %s", waiting, len(cases), failure)
+
+
+def _retry_after(reply: http_client.Reply) -> int:
+    seconds = reply.headers.get("Retry-After", "")
+    return int(seconds[:9]) if seconds.isdecimal() else 0

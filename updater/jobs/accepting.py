@@ -1,0 +1,122 @@
+"""Accepts differences and takes acceptances back: first in the manifest, and then on the open cases."""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import msgspec
+
+from updater.clock import iso
+from updater.compare.keys import Key
+from updater.errors import UsageError
+from updater.jobs.turn import Turn
+from updater.logs.lines import event
+from updater.reconcile.acceptances import Acceptance, Acceptances, new_acceptance_id, record_acceptance, record_undo
+from updater.reconcile.cases import Case, case_input
+from updater.services import Services
+
+log = logging.getLogger(__name__)
+
+# What belongs to these tomorrow may have nothing to do with what was accepted today.
+_KINDS_OF_TODAY_ONLY = ("other", "stalled")
+_CASES_A_SCRIPT = 1000
+_IDS_LISTED = 100
+
+
+class Listed(Acceptance, kw_only=True):
+    """`recordIds` has the first of the `records` that it names one by one."""
+
+    records: int = 0
+    record_ids: list[str] = msgspec.field(default_factory=list)
+
+
+def accept_records(services: Services, turn: Turn, keys: Sequence[Key], reason: str, until: str | None) -> Listed:
+    cases = services.state.read(list(dict.fromkeys(keys)))
+    if lacking := set(keys) - {case.key for case in cases}:
+        named = ", ".join(map(services.hooks.label, sorted(lacking)))
+        raise UsageError(
+            f"There is no open case for {named}, so nothing was accepted. `updater unsync` lists the cases."
+        )
+    acceptance = _new(services, reason, until, count=len(cases))
+    faults = ((case.key, measure, case.faults[measure]) for case in cases for measure in case.measures)
+    record_acceptance(turn.journal, acceptance, faults)
+    return _apply(services, turn, acceptance, cases)
+
+
+def accept_cause(services: Services, turn: Turn, cause_id: str, reason: str, until: str | None) -> Listed:
+    state = services.state
+    cause = next((each for each in state.causes() if each.id == cause_id), None)
+    if cause is None:
+        raise UsageError(f"No open case has the cause {cause_id!r}; `updater causes` lists the causes with their ids.")
+    acceptance = _new(services, reason, until, count=cause.count)
+    acceptance.cause, acceptance.summary = cause.id, cause.summary
+    acceptance.covers_later = cause.kind not in _KINDS_OF_TODAY_ONLY
+    faults = (
+        (case.key, measure, fault)
+        for case in state.cases(cause_id)
+        for measure, fault in case.faults.items()
+        if fault.cause == cause_id
+    )
+    record_acceptance(turn.journal, acceptance, faults)
+    return _apply(services, turn, acceptance, state.cases(cause_id))
+
+
+def undo(services: Services, turn: Turn, given: Sequence[str], cause_id: str | None) -> int:
+    """`given` are ids of records, acceptances or causes. Returns the number of cases that changed."""
+    standing = Acceptances(turn.journal, services.clock())
+    named = {*given, *([cause_id] if cause_id else [])}
+    ended = [each for each in standing.current.values() if named & {each.id, each.cause}]
+    others = named - {name for each in ended for name in (each.id, each.cause)}
+    records = {_record_id(services, name): name for name in others - {cause_id}}
+    listed = {record_id for _, faults in standing.listings() for record_id, _, _ in faults if record_id in records}
+    if unknown := others - {records[each] for each in listed}:
+        raise UsageError(
+            f"Nothing is accepted as {', '.join(sorted(unknown))}, so nothing was undone. "
+            "`updater accept --list` shows what is. What a cause covers is undone with that cause."
+        )
+    record_undo(turn.journal, (each.id for each in ended), listed)
+    log.info("No longer accepted: %s", ", ".join(sorted(named)), extra=event("acceptance-undone"))
+    return _renew(services, turn, (case for case in services.state.cases() if case.is_partly_accepted))
+
+
+def list_acceptances(services: Services) -> list[Listed]:
+    """Those that hold, oldest first."""
+    found: dict[str, Listed] = {}
+    for acceptance, faults in Acceptances(services.history, services.clock()).listings():
+        listed = found.setdefault(acceptance.id, Listed(**msgspec.structs.asdict(acceptance)))
+        # A record's faults follow each other, but may straddle two parts.
+        ids = [each for each in dict.fromkeys(record_id for record_id, _, _ in faults) if each not in listed.record_ids]
+        listed.records += len(ids)
+        listed.record_ids += ids[: _IDS_LISTED - len(listed.record_ids)]
+    return list(found.values())
+
+
+def _new(services: Services, reason: str, until: str | None, count: int) -> Acceptance:
+    return Acceptance(
+        id=new_acceptance_id(), reason=reason, accepted_at=iso(services.clock()), until=until, count=count
+    )
+
+
+def _record_id(services: Services, name: str) -> str:
+    with contextlib.suppress(UsageError):
+        return str(services.hooks.parse_key(name))
+    return name
+
+
+def _apply(services: Services, turn: Turn, acceptance: Acceptance, cases: Iterable[Case]) -> Listed:
+    _renew(services, turn, cases)
+    what = acceptance.summary or services.hooks.words.counted(acceptance.count)
+    log.info("Accepted: %s. Reason: %s", what.rstrip("."), acceptance.reason, extra=event("acceptance-added"))
+    return next(each for each in list_acceptances(services) if each.id == acceptance.id)
+
+
+def _renew(services: Services, turn: Turn, cases: Iterable[Case]) -> int:
+    """If this is cut off, the next roll does the rest."""
+    accepts = Acceptances(turn.journal, services.clock()).accepts
+    fence, changed = services.state.fence(services.clock, turn.lease.check), 0
+    renewed: Iterator[Case] = (new for case in cases if (new := case.with_faults(case.faults, accepts)) != case)
+    while some := list(islice(renewed, _CASES_A_SCRIPT)):
+        fence.run("follow_up", unsync=list(map(case_input, some)))
+        changed += len(some)
+    return changed

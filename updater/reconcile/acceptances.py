@@ -1,0 +1,113 @@
+"""Differences that an operator has accepted. They are records of the manifest, so they outlast the loss of Redis."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+
+import msgspec
+
+from updater.clock import from_iso
+from updater.compare.keys import Key, TextSet
+from updater.manifest.history import History
+from updater.manifest.journal import Journal
+from updater.reconcile.cases import Fault
+
+log = logging.getLogger(__name__)
+
+ACCEPT = "accept"
+# Keeps a manifest record well within the longest line of a dump.
+_FAULTS_A_RECORD = 500
+
+
+class Acceptance(msgspec.Struct, rename="camel", kw_only=True):
+    id: str
+    reason: str
+    accepted_at: str
+    until: str | None = None
+    # With the cause's sentence and count when it was accepted.
+    cause: str | None = None
+    summary: str | None = None
+    count: int = 0
+    # Whether later differences of the cause are accepted too. Otherwise only the listed ones are.
+    covers_later: bool = False
+
+
+class _Entry(msgspec.Struct, rename="camel", kw_only=True):
+    """The data of one manifest record: part of an acceptance, or the end of some."""
+
+    outcome: str
+    acceptance: Acceptance | None = None
+    # Each is a record's id, a field, and the digest of its two values.
+    faults: list[tuple[str, str, str]] = []
+    ended: list[str] = []
+    ended_records: list[str] = []
+
+
+def record_acceptance(journal: Journal, acceptance: Acceptance, faults: Iterable[tuple[Key, str, Fault]]) -> None:
+    listed = ((str(key), field, fault.digest) for key, field, fault in faults)
+    parts = iter(lambda: list(islice(listed, _FAULTS_A_RECORD)), [])
+    for part in [[]] if acceptance.covers_later else parts:
+        _append(journal, _Entry(outcome="accepted", acceptance=acceptance, faults=part))
+
+
+def record_undo(journal: Journal, acceptance_ids: Iterable[str], record_ids: Iterable[str]) -> None:
+    _append(journal, _Entry(outcome="undone", ended=list(acceptance_ids), ended_records=list(record_ids)))
+
+
+def new_acceptance_id() -> str:
+    return uuid.uuid4().hex[:8]
+
+
+class Acceptances:
+    """Those that hold at `now`."""
+
+    def __init__(self, history: History, now: float) -> None:
+        self._history, self._now = history, now
+        self._listed = TextSet()
+        self.current: dict[str, Acceptance] = {}
+        for acceptance, faults in self.listings():
+            self.current[acceptance.id] = acceptance
+            self._listed.update("\0".join(each) for each in faults)
+        self._causes = {each.cause: each for each in self.current.values() if each.covers_later}
+
+    def listings(self) -> Iterator[tuple[Acceptance, list[tuple[str, str, str]]]]:
+        """Each acceptance with its listed faults, which may come in several parts."""
+        if self._history.last(ACCEPT) is None:
+            return
+        ended: set[str] = set()
+        undone_at: dict[str, float] = {}
+        for outcome in ("undone", "lapsed"):
+            for time, entry in self._entries(outcome):
+                ended.update(entry.ended)
+                undone_at |= dict.fromkeys(entry.ended_records, time)
+        for time, entry in self._entries("accepted"):
+            found = entry.acceptance
+            if found and found.id not in ended and not (found.until and from_iso(found.until) <= self._now):
+                faults = [each for each in entry.faults if undone_at.get(each[0], 0) < time]
+                if faults or found.covers_later:
+                    yield found, faults
+
+    def accepts(self, key: Key, field: str, fault: Fault) -> bool:
+        return bool(self.current) and (fault.cause in self._causes or f"{key}\0{field}\0{fault.digest}" in self._listed)
+
+    def end_outgrown(self, journal: Journal, count_causes: Callable[[], Mapping[str, int]]) -> None:
+        """A cause that has doubled is no longer what was accepted."""
+        counts = count_causes() if self._causes else {}
+        for cause, acceptance in list(self._causes.items()):
+            if (count := counts.get(cause or "", 0)) >= 2 * acceptance.count:
+                _append(journal, _Entry(outcome="lapsed", ended=[acceptance.id]))
+                del self._causes[cause], self.current[acceptance.id]
+                log.warning(
+                    "The cause %s has grown from %d to %d, so it is no longer accepted. To accept it again: "
+                    "`updater accept --cause %s --reason ...`",
+                    *(cause, acceptance.count, count, cause),
+                )
+
+    def _entries(self, outcome: str) -> Iterator[tuple[float, _Entry]]:
+        for record in self._history.all(ACCEPT, outcome):
+            yield record.time, msgspec.convert(record.data, _Entry)
+
+
+def _append(journal: Journal, entry: _Entry) -> None:
+    journal.record(ACCEPT, "acceptances", "PROCESSED", **msgspec.to_builtins(entry))

@@ -1,0 +1,113 @@
+"""Leaves no trace on PostgreSQL: each statement is a read-only transaction with its own time limit."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import psycopg2
+from psycopg2.extensions import Column, parse_dsn
+
+from updater.background import in_background
+from updater.compare.verdicts import Row
+from updater.errors import ServiceError, UpdaterError, UsageError
+
+_CONNECT_TIMEOUT_SECONDS = 10
+# A replica cancels a statement, or its whole session, when replaying the primary's changes has waited too long for it.
+_CONFLICTS_WITH_RECOVERY = ("40001", "40P01")
+_RETRY_PAUSES = (0.1, 0.5, 1, 2, 4)
+
+
+class Advice(NamedTuple):
+    """What to do when the query is not allowed, and when it is wrong."""
+
+    denied: str = "Grant this user SELECT on the columns that are compared."
+    failed: str = "Check that the query fits this database."
+
+
+class Connection:
+    def __init__(self, url: str, timeout: float, advice: Advice) -> None:
+        self._url, self._timeout, self._advice = url, timeout, advice
+        # Statements that are sent together form one transaction, so these settings end with it. Anything set for the
+        # session would reach the next client of a pooler. Compiling a short statement takes longer than running it.
+        self._settings = (
+            f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {max(1, int(timeout * 1000))}; "
+            "SET LOCAL jit = off; SET LOCAL extra_float_digits = 1; "
+        )
+        self._connection = self._connect()
+
+    def close(self) -> None:
+        # Closing waits for a statement that hangs, so its socket goes first.
+        if self._connection.closed:
+            return
+        with contextlib.suppress(OSError, psycopg2.Error):
+            if self._connection.info.transaction_status == psycopg2.extensions.TRANSACTION_STATUS_ACTIVE:
+                with socket.socket(fileno=os.dup(self._connection.fileno())) as duplicate:
+                    duplicate.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
+
+    def rows(self, statement: str, **values: Any) -> list[Row]:
+        return self.execute(statement, values)[1]
+
+    def execute(self, statement: str, values: Mapping[str, Any]) -> tuple[list[Column], list[Row]]:
+        pauses = iter(_RETRY_PAUSES)
+        while True:
+            try:
+                # The driver neither heeds signals nor gives up on a silent server, so it gets a thread of its own.
+                return in_background(partial(self._fetch, statement, values)).result(self._timeout + 1)
+            except TimeoutError:
+                self.close()
+                raise ServiceError(f"PostgreSQL gave no answer in {self._timeout:g} s; check the server.") from None
+            except psycopg2.Error as error:
+                if not _conflicts_with_recovery(error) or (pause := next(pauses, None)) is None:
+                    raise self._explain(error) from None
+            time.sleep(pause)
+            self.close()
+            self._connection = self._connect()
+
+    def _fetch(self, statement: str, values: Mapping[str, Any]) -> tuple[list[Column], list[Row]]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(self._settings + statement, values)
+            return list(cursor.description or ()), cursor.fetchall()
+
+    def _connect(self) -> "psycopg2.extensions.connection":
+        try:
+            given = parse_dsn(self._url)
+        except psycopg2.Error:
+            # The driver's message would quote the URL.
+            raise UsageError("DATABASE_URL is not valid; check its options, and percent-encode its password") from None
+        options: dict[str, Any] = {
+            "connect_timeout": int(max(2, min(self._timeout, _CONNECT_TIMEOUT_SECONDS))),
+            "application_name": "gkm-updater",
+            **given,
+            "client_encoding": "UTF8",
+        }
+        try:
+            connection: psycopg2.extensions.connection = in_background(partial(psycopg2.connect, **options)).result()
+        except psycopg2.Error as error:
+            raise self._explain(error) from None
+        connection.autocommit = True
+        return connection
+
+    def _explain(self, error: psycopg2.Error) -> UpdaterError:
+        cause = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".")
+        if _conflicts_with_recovery(error):
+            return ServiceError(
+                f"The PostgreSQL replica cancelled a statement {len(_RETRY_PAUSES) + 1} times in a row: {cause}. "
+                "Turn hot_standby_feedback on there, or raise max_standby_streaming_delay."
+            )
+        if error.pgcode == "42501":
+            return ServiceError(f"PostgreSQL refused the query: {cause}. {self._advice.denied}")
+        if error.pgcode == "57014":
+            return ServiceError(f"PostgreSQL failed: {cause}. Index the query's key, or raise ES_TIMEOUT_SECONDS.")
+        if (error.pgcode or "")[:2] in ("42", "22", "25", "0A", "3F"):
+            return ServiceError(f"The database query failed: {cause}. {self._advice.failed}")
+        return ServiceError(f"PostgreSQL failed: {cause}. Check that it is running, and DATABASE_URL.")
+
+
+def _conflicts_with_recovery(error: psycopg2.Error) -> bool:
+    # A session that is ended gives no code.
+    return error.pgcode in _CONFLICTS_WITH_RECOVERY or "conflict with recovery" in str(error)

@@ -1,0 +1,70 @@
+"""An export file as the mirror of a table. It needs no search engine."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from updater.compare.tables import find_name
+from updater.errors import ExportRefused
+from updater.exports.datasets import Dataset
+from updater.exports.download import Download
+from updater.exports.records import Records, Rejection
+from updater.progress import Progress
+from updater.reconcile.copied_mirror import CopiedMirror
+from updater.reconcile.sql import BATCH_BYTES
+from updater.words import counted
+
+log = logging.getLogger("updater.roll")
+
+_RECORDS_A_BATCH = 5000
+
+
+class ExportMirror(CopiedMirror):
+    """Making one reads the export. The caller then sets `comparison`, from the `fields` that it turned out to have."""
+
+    last_wins = True
+
+    def __init__(self, download: Download, dataset: Dataset, progress: Progress) -> None:
+        self.index = "the export"
+        self.fields: set[str] = set()
+        self._rejected, self._first_rejection = 0, ""
+        progress.begin("Reading the export", download.size)
+        self.copy(self._batches(download, _with_own_spelling_of_keys(download, dataset), progress))
+        if not self.count():
+            raise ExportRefused(f"The export holds no usable record. {self._first_rejection} Check the file and --key.")
+        if self._rejected:
+            left_out = counted(self._rejected, "record", ",")
+            log.warning("%s of the export could not be compared. %s", left_out, self._first_rejection)
+
+    def prepare(self, progress: Progress) -> None:
+        """It has been read already."""
+
+    def _batches(self, download: Download, dataset: Dataset, progress: Progress) -> Iterator[Sequence[tuple[str, Any]]]:
+        encode = msgspec.json.Encoder(decimal_format="number").encode
+        batch, size, shown = [], 0, 0
+        with download.open() as stream:
+            for record in Records(dataset, stream):
+                if isinstance(record, Rejection):
+                    self._rejected += 1
+                    self._first_rejection = self._first_rejection or f"The first is {record}."
+                    continue
+                _, record_id, document = record
+                self.fields.update(document)
+                batch.append((record_id, encode(document)))
+                size += len(batch[-1][1])
+                if size >= BATCH_BYTES or len(batch) == _RECORDS_A_BATCH:
+                    yield batch
+                    progress.advance(stream.tell() - shown)
+                    batch, size, shown = [], 0, stream.tell()
+        yield batch
+
+
+def _with_own_spelling_of_keys(download: Download, dataset: Dataset) -> Dataset:
+    """The column `product_id` may be `productId` in the file."""
+    with download.open() as stream:
+        first = next(Records(dataset, stream).raw(), None)
+    names = tuple(find_name(key, first if isinstance(first, dict) else ()) or key for key in dataset.id_keys)
+    return replace(dataset, id_key=names[0], id_keys=names)
