@@ -1,4 +1,4 @@
-"""`updater run` is killed at seeded random points. CRASH_SEED chooses other ones."""
+"""`updater run` is killed at seeded random points. CRASH_SEED chooses other ones, and CRASH_KILLS how many."""
 
 import hashlib
 import itertools
@@ -11,11 +11,12 @@ from collections import Counter
 import pytest
 
 from tests.support.drift import assert_roll_found, export_count, plant, verdicts
-from tests.support.faults import lease_expiry
+from tests.support.faults import lapse_lease
 from tests.support.proxy import DropConnection, HttpProxy, TcpProxy
 from tests.support.world import wait_for
+from updater.local.demo_drift import gkid_of
 
-LEASE_SECONDS = 2
+KILLS = int(os.environ.get("CRASH_KILLS", 300))
 
 
 class Killer:
@@ -46,12 +47,13 @@ class Killer:
             raise DropConnection
 
 
-def lease_has_lapsed(world):
-    return lease_expiry(world) < time.time()
-
-
 def run_once_the_lease_lapses(world):
-    return wait_for(lambda: lease_has_lapsed(world) and (roll := world.ok("run")["roll"])["outcome"] != "busy" and roll)
+    """A renewal that was on its way at the kill may still arrive."""
+    return wait_for(lambda: lapse_lease(world) or ((roll := world.ok("run")["roll"])["outcome"] != "busy" and roll))
+
+
+def resynced_lines(world):
+    return Counter(line["geokretyId"] for line in world.shipped("resynced"))
 
 
 def assert_alias_is_whole(world, counts):
@@ -60,7 +62,7 @@ def assert_alias_is_whole(world, counts):
     assert world.count() == counts[export_hash]
 
 
-@pytest.mark.parametrize(("kills", "size"), [(3, 600), pytest.param(50, 11_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("kills", "size"), [(3, 600), pytest.param(KILLS, 2000, marks=pytest.mark.slow)])
 def test_next_run_mends_whatever_a_kill_left(world, kills, size):
     chance = random.Random(int(os.environ.get("CRASH_SEED", 46464)))
     world.env["GKM_CONSISTENCY_BATCH_SIZE"] = str(size // 6)
@@ -82,15 +84,18 @@ def test_next_run_mends_whatever_a_kill_left(world, kills, size):
         next_export()
         code, messages = killer.run()
         assert code == 0
+        healings = resynced_lines(world)
         # A point in each stretch of the run, so that a few kills do not all fall into one.
         killed, stretches = 0, itertools.cycle(chance.sample(range(kills), kills))
         while killed < kills:
-            planted = next_export()
+            # Each export heals some of the drift and brings some more. An extra record that goes is not logged.
+            cases, planted = world.keyed("ko"), next_export()
+            healings.update(cases & set(map(gkid_of, range(size))) - verdicts(planted).keys() - planted.pending)
             # Now and then the run that mends is killed too.
             for _ in range(chance.choice([1, 1, 1, 2])):
-                wait_for(lambda: lease_has_lapsed(world))
+                lapse_lease(world)
                 point = 1 + int((next(stretches) + chance.random()) * messages / kills)
-                code, _ = killer.run(point, chance.choice([0, chance.random() / 20]), LEASE_SECONDS=LEASE_SECONDS)
+                code, _ = killer.run(point, chance.choice([0, chance.random() / 20]))
                 print(f"Message {point} of {messages}: exit {code}")
                 killed += code == -signal.SIGKILL
                 assert_alias_is_whole(world, counts)
@@ -98,10 +103,13 @@ def test_next_run_mends_whatever_a_kill_left(world, kills, size):
             roll = run_once_the_lease_lapses(world)
             assert roll["unsync"] == len(verdicts(planted))
             assert_roll_found(world, planted, roll["rollId"])
+            assert resynced_lines(world) == healings
             assert (world.indices(), world.count()) == (world.live(), export_count(planted))
 
     records = world.manifest()
     print(Counter((each["job"], each["outcome"]) for each in records if each["state"] != "PROCESSING"))
+    print(Counter(each["data"].get("mode") for each in records if each["outcome"] == "loaded"), healings.total())
+    assert healings.total() > kills
     attempts = [((each["id"], each["app"], each["attempt"]), each["state"] == "PROCESSING") for each in records]
     assert {key for key, is_claim in attempts if is_claim} <= {key for key, is_claim in attempts if not is_claim}
     finished = [each["data"] for each in records if each["outcome"] == "finished"]

@@ -53,3 +53,20 @@ def test_index_of_another_program_is_adopted_and_stays_owned_after_a_rollback_to
     world.ok("rollback")
     assert world.cli("load", ENVIRONMENT=f"{world.name}-staging", REDIS_URL="").code == 2
     assert world.live() == [inherited]
+
+
+def test_second_alias_of_geokrety_cannot_erase_the_first_ones_cases(world):
+    plant_drift(world)
+    world.ok("run")
+    world.redis = type(world.redis).from_url(world.redis_url)
+    second = {"ES_ALIAS": f"{world.alias}-second"}
+    # The second time as an earlier release left it, which did not store the alias.
+    for _ in range(2):
+        before = everything(world)
+        outcome = world.cli("run", **second)
+        assert (outcome.code, f"cases of the alias {world.alias}," in outcome.said) == (2, True)
+        assert (everything(world), world.indices(second["ES_ALIAS"])) == (before, [])
+        world.redis.delete("updater:alias")
+
+    assert world.ok("run", "--take-over", **second)["roll"]["rollId"] == 2
+    assert world.cli("reconcile").code == 2

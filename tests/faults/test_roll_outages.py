@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+import redis
 
 from tests.support.faults import (
     DRIFT,
@@ -11,6 +12,7 @@ from tests.support.faults import (
     assert_drift_is_known,
     edit_reply,
     first,
+    lapse_lease,
     lease_is_free,
     plant_drift,
     refuse,
@@ -18,7 +20,7 @@ from tests.support.faults import (
 )
 from tests.support.proxy import DropConnection, TcpProxy
 from tests.support.service import Service
-from tests.support.world import wait_for
+from tests.support.world import geokrety, wait_for
 
 FORMER_END = "1700000000"
 SECOND_PAGE = b"<= '2015"
@@ -144,3 +146,42 @@ def test_serve_outlives_both_outages_and_tries_again_soon(world, redis_line, dat
     wait_for(lambda: world.manifest("--app", "updater-roll", "--state", "PROCESSED"))
     assert service.finish(signal.SIGTERM).code == 0
     assert_drift_is_known(world, int(world.redis.get("rollId")))
+
+
+def test_redis_that_goes_back_in_mid_roll_fails_the_roll(world, redis_line):
+    stored, batches = redis.Redis.from_url(world.redis_url), []
+
+    def fail_over(data):
+        if BATCH in data:
+            batches.append({key: stored.dump(key) for key in stored.scan_iter()})
+            if len(batches) == 3:
+                stored.flushdb()
+                for key, dump in batches[1].items():
+                    stored.restore(key, 0, dump)
+
+    redis_line.on_client_data = fail_over
+    outcome = world.cli("run")
+
+    assert (outcome.code, "failover" in outcome.said, world.redis.get("rollEndDate")) == (1, True, FORMER_END)
+    assert_drift_is_known(world, world.ok("reconcile")["roll"]["rollId"])
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=["lost reply", "SIGTERM", "SIGKILL"])
+def test_each_healed_case_is_logged_once_whatever_happens_as_it_closes(world, redis_line, ending):
+    world.ok("run")
+    world.set_export(geokrety(30))
+
+    def interrupt(data):
+        if not world.redis.exists("gkm_sync_ko_30"):
+            redis_line.on_server_data = None
+            if ending:
+                process.popen.send_signal(ending)
+            raise DropConnection
+
+    redis_line.on_server_data = interrupt
+    process = world.spawn("run")
+    assert process.finish().code != 0
+    lapse_lease(world)
+    world.ok("run")
+
+    assert sorted(line["geokretyId"] for line in world.shipped("resynced")) == [2, 15, 30]

@@ -1,0 +1,96 @@
+"""An index that an application writes: its layouts, and its moving while it is compared."""
+
+import random
+import threading
+from contextlib import closing
+
+import psycopg2
+import pytest
+
+from tests.support.faults import Fault, first
+from tests.support.proxy import HttpProxy
+
+
+def test_alias_over_several_indices_with_routing_and_an_id_in_two(shop, world):
+    documents = shop.fill()
+    old, new = f"{world.alias}-old", f"{world.alias}-new"
+    for index in (old, new):
+        routed = {"_routing": {"required": True}}
+        shop.create(index, aliases={world.alias: {}}, settings={"number_of_shards": 3}, mappings=routed)
+    shop.put({key: documents[key] for key in list(documents)[:6]}, old, routing="a")
+    shop.put({key: documents[key] for key in list(documents)[4:9]}, new, routing="b")
+    shop.put({"p005": documents["p005"] | {"name": "Stale"}}, old, routing="a")
+
+    roll, found = shop.differences()
+
+    assert found == {"p005": ("different", ["name"]), "p006": ("different", ["sku"]), "p010": ("missing", [])}
+    assert roll["sync"] == 7
+
+
+def test_filtered_alias_shows_only_what_it_covers_and_an_unrefreshed_write_counts(shop, world):
+    documents = shop.fill(4)
+    shop.create(
+        settings={"refresh_interval": -1}, aliases={f"{world.alias}-some": {"filter": {"term": {"inStock": True}}}}
+    )
+    shop.put({key: each | {"price": 0.5} for key, each in documents.items() if key != "p004"})
+    shop.put(documents, refresh=False)
+
+    assert shop.differences()[1] == {}
+    assert shop.differences("--index", f"{world.alias}-some")[1] == dict.fromkeys(
+        ("p001", "p003", "p004"), ("missing", [])
+    )
+
+
+def test_field_that_only_a_late_unmapped_document_has_is_found(shop, world):
+    documents = shop.fill(150)
+    world.sql("ALTER TABLE products ADD remark text; UPDATE products SET remark = 'late' WHERE sku = 'p150'")
+    documents["p150"]["remark"] = "late"
+    shop.create(mappings={"dynamic": False})
+    shop.put(documents)
+
+    assert shop.differences()[0]["sync"] == 150
+
+
+def test_write_that_arrives_during_the_pause_is_no_difference(shop, world):
+    documents = shop.fill(4)
+    shop.create()
+    shop.put({key: each | {"price": 0.5} for key, each in documents.items()})
+    with HttpProxy(world.es_url) as engine:
+        catch_up = first(lambda: shop.put({"p001": documents["p001"]}))
+        engine.hook = Fault("POST .*/_search", catch_up, having='"ids"', skip=1, times=1)
+        roll, found = shop.differences(ES_HOST=engine.url)
+
+    assert (list(found), roll["sync"]) == (["p002", "p003", "p004"], 1)
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(15, marks=pytest.mark.slow)])
+def test_writer_that_changes_both_sides_throughout_causes_no_false_difference(shop, world, rounds):
+    documents = shop.fill(60)
+    shop.create()
+    shop.put(documents | {"p060": documents["p060"] | {"name": "Really wrong"}})
+    stopped, writes = threading.Event(), []
+
+    def write():
+        chance = random.Random(46464)
+        with closing(psycopg2.connect(world.database_url)) as connection, connection.cursor() as cursor:
+            connection.autocommit = True
+            while not stopped.is_set():
+                sku, price, stock = f"p{chance.randrange(1, 40):03}", chance.randrange(999) + 0.5, chance.random() < 0.5
+                cursor.execute("DELETE FROM products WHERE sku = %s", [sku])
+                if chance.random() < 0.2:
+                    world.es("DELETE", f"/{shop.index}/_doc/{sku}")
+                else:
+                    cursor.execute("INSERT INTO products VALUES (%s, 'Mug', %s, %s)", [sku, price, stock])
+                    shop.put({sku: {"name": "Mug", "price": price, "inStock": stock}}, refresh=False)
+                writes.append(sku)
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        found = [shop.differences(RECHECK_SECONDS=1, GKM_CONSISTENCY_BATCH_SIZE=7)[1] for _ in range(rounds)]
+    finally:
+        stopped.set()
+        writer.join()
+
+    assert found == [{"p060": ("different", ["name"])}] * rounds
+    assert len(writes) > 5 * rounds

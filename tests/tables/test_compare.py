@@ -1,0 +1,127 @@
+"""`updater compare`: a table or a query against an index or a file, with no set-up."""
+
+import csv
+import json
+
+from tests.support.proxy import HttpProxy
+
+DRIFT = {"p002": ("different", ["price"]), "p003": ("missing", []), "gone": ("extra", [])}
+
+
+def drifted(documents):
+    documents["p002"]["price"] = 99
+    documents["gone"] = documents.pop("p003") | {"sku": "gone"}
+    return documents
+
+
+def test_table_is_compared_by_its_primary_key_and_nothing_is_written(shop, world):
+    shop.create()
+    shop.put(shop.fill())
+    assert shop.compare().code == 0
+    shop.put(drifted(shop.faithful()))
+    shop.delete("p003")
+
+    with HttpProxy(world.es_url) as engine:
+        roll, found = shop.differences(ES_HOST=engine.url, GKM_CONSISTENCY_BATCH_SIZE=3)
+    text = shop.compare()
+
+    assert (found, roll["analyzed"], roll["sync"], roll["pending"]) == (DRIFT, 10, 8, 0)
+    reads = ("/_search", "/_mget", "/_search/scroll")
+    assert all(each.method == "GET" or each.path.partition("?")[0].endswith(reads) for each in engine.requests)
+    assert (text.code, world.redis.dbsize()) == (4, 0)
+    assert any(
+        line.split()[:1] + line.split()[-3:] == ["p002", "price", "2.50", "99"] for line in text.stdout.split("\n")
+    )
+    assert "GeoKret" not in text.stdout + text.stderr
+
+
+def test_json_and_csv_files_need_no_engine_and_their_cells_take_the_columns_types(shop, world):
+    documents = drifted(shop.fill())
+    world.sql("UPDATE products SET name = CASE sku WHEN 'p004' THEN '007' END WHERE sku IN ('p004', 'p005')")
+    documents["p004"]["name"], documents["p005"]["name"] = "007", None
+    lines, table = world.folder / "products.jsonl", world.folder / "products.csv"
+    # The last record of an id counts, as in a load.
+    lines.write_text("\n".join(map(json.dumps, [documents["p001"] | {"price": 0}, *documents.values()])))
+    rows = (
+        f"{each['sku']};{each['name'] or ''};{each['price']};{str(each['inStock']).upper()}"
+        for each in documents.values()
+    )
+    table.write_text("\r\n".join(["\ufeffSKU;Name;Price;In_Stock", *rows]))
+
+    assert shop.differences("--export", lines, ES_HOST="")[1] == DRIFT
+    assert shop.differences("--export", table, ES_HOST="")[1] == DRIFT
+
+
+def test_column_that_the_index_lacks_stops_it_and_its_values_are_never_shown(shop, world):
+    shop.create()
+    shop.put(shop.fill())
+    world.sql(
+        "ALTER TABLE products ADD password_hash text DEFAULT 'hunter2'; ALTER TABLE products RENAME name TO names"
+    )
+
+    stopped = shop.compare()
+    shared, _ = shop.differences("--shared-columns")
+
+    assert (stopped.code, "hunter2" in stopped.stdout + stopped.stderr) == (2, False)
+    assert all(
+        part in stopped.said for part in ("names (nearest: name)", "password_hash", "--ignore", "--shared-columns")
+    )
+    assert (shared["notCompared"], shared["sync"]) == (["names", "password_hash"], 10)
+    assert shop.compare("--ignore", "names", "--ignore", "password_hash").code == 0
+
+
+def test_null_and_repeated_keys_are_reported_whatever_the_order_of_the_rows(shop, world):
+    shop.create()
+    shop.put(shop.fill(4))
+    query = world.folder / "query.sql"
+    repeats = "('p001', 'Mug 1'), ('p002', 'other'), (NULL, 'a'), (NULL, 'b')"
+    query.write_text(f"SELECT sku, name FROM products UNION ALL VALUES {repeats};")
+
+    roll, found = shop.differences("--query", query, "--key", "sku", GKM_CONSISTENCY_BATCH_SIZE=1)
+    said = shop.compare("--query", query, "--key", "sku").said
+
+    assert found == {"p001": ("different", ["sku"]), "p002": ("different", ["name"])}
+    assert (roll["duplicates"], roll["nullKeys"], roll["analyzed"], roll["sync"]) == (2, 2, 4, 2)
+    assert ("p001, p002" in said, "2 rows whose key is NULL" in said) == (True, True)
+
+
+def test_only_a_recent_change_is_pending_and_only_with_a_lag(shop, world):
+    shop.create()
+    shop.put(shop.fill(4))
+    times = "CASE sku WHEN 'p001' THEN now() WHEN 'p002' THEN 'infinity' ELSE '2099-01-01Z' END"
+    world.sql(f"UPDATE products SET name = 'New', updated_at = {times} WHERE sku < 'p004'")
+
+    assert list(shop.differences()[1]) == ["p001", "p002", "p003"]
+    roll, found = shop.differences("--lag", 600)
+    assert (roll["pending"], list(found)) == (1, ["p002", "p003"])
+
+
+def test_names_and_values_stay_text_in_sql_and_in_a_spreadsheet(shop, world):
+    world.sql(
+        'CREATE TABLE "Odd %s" ("the ""id""" int PRIMARY KEY, "=a,%b" text); INSERT INTO "Odd %s" VALUES (1, \'=1+1\')'
+    )
+    shop.create()
+    shop.put({"1": {"=a,%b": "x"}, "1'; --\0\\": {}})
+    out = world.folder / "out.csv"
+
+    assert shop.compare("--table", "Odd %s", "--out", out).code == 4
+
+    rows = list(csv.DictReader(out.read_text().splitlines()))
+    assert [(row["reason"], row["database.=a,%b"]) for row in rows] == [("different", "'=1+1"), ("extra", "")]
+
+
+def test_each_mistake_is_named_with_its_way_out(shop, world):
+    shop.fill(1)
+    world.sql("CREATE VIEW keyless AS SELECT * FROM products")
+    shop.create(mappings={"_source": {"enabled": False}})
+    for options, code, words in [
+        ((), 2, "`_source` turned off"),
+        (("--table", "produce"), 2, "no table or view named"),
+        (("--table", "keyless"), 2, "with --key"),
+        (("--key", "skew"), 2, "Did you mean sku"),
+        (("--index", f"{world.alias}-absent"), 1, "no index, alias or data stream"),
+        (("--index", "a/_delete_by_query?"), 2, "--index is not valid"),
+        (("--index", "a", "--export", "b"), 2, "either --index"),
+    ]:
+        outcome = shop.compare(*options)
+        assert (outcome.code, words in outcome.said) == (code, True), outcome.stderr
