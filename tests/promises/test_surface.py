@@ -1,6 +1,7 @@
 """A program written against commit c55434c keeps working. surface.py says how its names were listed."""
 
 import pkgutil
+import re
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ def split(parameters):
 
 
 def takes_every_call(old, new):
+    # A dataclass takes its private fields as arguments too, but nobody may pass those.
+    old = " ".join(word for word in old.split() if not re.fullmatch(r"_\w+=", word))
     (old_positional, old_keywords, old_variadic), (positional, keywords, variadic) = split(old), split(new)
     same_order = len(positional) >= len(old_positional) and all(
         now in (then, f"{then}=") or (then[0] == "_" and now.endswith("=") >= then.endswith("="))
