@@ -20,8 +20,9 @@ def test_load_swaps_the_alias_and_deletes_the_former_index(world):
     index = second["load"]["index"]
     assert re.fullmatch(rf"{world.alias}_\d{{14}}", index)
     assert index > first["index"]
-    counts = {"count": 4, "previousCount": 3, "duplicates": 1, "rejected": 0}
-    assert second == {"load": {"outcome": "loaded", "index": index, **counts}}
+    counts = {"count": 4, "previousCount": 3, "duplicates": 1, "rejected": 0, "leftOut": 0}
+    changes = {"added": 1, "changed": 1, "removed": 0, "mode": "full"}
+    assert second == {"load": {"outcome": "loaded", "index": index, **counts, **changes}}
     assert world.indices() == world.live() == [index]
     assert world.document(2)["name"] == "Renamed"
     settings = world.es("GET", f"/{index}/_settings")[index]["settings"]["index"]

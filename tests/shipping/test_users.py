@@ -32,12 +32,16 @@ APIS = (
     ("POST /_search/scroll", "scroll", None),
     ("DELETE /_search/scroll", "clear_scroll", None),
     ("POST /_aliases", "indices.update_aliases", {"manage"}),
-    ("PUT /_data_stream/INDEX/_lifecycle", "indices.put_data_lifecycle", {"manage", "manage_data_stream_lifecycle"}),
+    ("PUT /_data_stream/INDEX/_lifecycle", "indices.put_data_lifecycle", {"indices:admin/data_stream/lifecycle/put"}),
     ("GET /INDEX", "indices.get", {"manage", "view_index_metadata"}),
     ("PUT /INDEX", "indices.create", {"manage", "create_index"}),
     ("DELETE /INDEX", "indices.delete", {"manage"}),
     ("GET /INDEX/_alias", "indices.get_alias", {"manage", "view_index_metadata"}),
-    ("PUT /INDEX/_mapping", "indices.put_mapping", {"manage"}),
+    ("PUT /INDEX/_mapping", "indices.put_mapping", {"manage", "indices:admin/mapping/put"}),
+    ("GET /INDEX/_field_caps", "field_caps", {"read", "view_index_metadata", "manage"}),
+    ("GET /INDEX/_stats/docs", "indices.stats", {"manage", "monitor"}),
+    ("POST /INDEX/_clone/INDEX", "indices.clone", {"manage"}),
+    ("POST /INDEX/_delete_by_query", "delete_by_query", {"delete"}),
     ("PUT /INDEX/_settings", "indices.put_settings", {"manage"}),
     ("POST /INDEX/_refresh", "indices.refresh", {"manage", "maintenance"}),
     ("POST /INDEX/_search", "search", {"read"}),
@@ -78,7 +82,7 @@ def classify(request):
     line = f"{request.method} {unquote(urlsplit(request.path).path)}"
     for pattern, api, privileges in APIS:
         if match := re.fullmatch(pattern.replace("INDEX", "([^_/][^/]*)"), line):
-            return api, privileges, match[1].split(",") if match.groups() else []
+            return api, privileges, [index for group in match.groups() for index in group.split(",")]
     pytest.fail(f"{line} is new: add it to APIS, and its privilege to deploy/elasticsearch/role.json")
 
 
@@ -125,7 +129,11 @@ def test_the_role_allows_and_elasticsearch_knows_each_request_of_the_commands(cr
     engine.requests.clear()
     world.env |= {"ES_HOST": engine.url, "ES_KEEP_PREVIOUS": "1"}
     world.set_database(geokrety(5))
-    world.set_export(geokrety(5, first=2))
+    world.set_export(geokrety(20, first=2))
+    world.ok("load")
+    world.set_export(geokrety(20, first=3))
+    assert world.ok("load")["load"]["mode"] == "patched"
+    world.ok("diff")
     for command in ("run", "load --force", "load --force", "rollback", "monitor", "status", "explain 1", "check"):
         world.ok(*command.split())
     world.ok("manifest", "dump", "dump.jsonl")
@@ -141,10 +149,11 @@ def test_the_role_allows_and_elasticsearch_knows_each_request_of_the_commands(cr
             actions = [action for each in json.loads(request.body)["actions"] for action in each.values()]
             indices = [action[key] for action in actions for key in ("index", "alias")]
         if api == "bulk" and not request.body.startswith(b'{"create"'):
-            privileges = {"index"}
+            privileges = {"delete" if request.body.startswith(b'{"delete"') else "index"}
         for held in [granted(role, index) for index in indices] or [set(role["cluster"])]:
             assert privileges is None or privileges & held, f"{request.method} {request.path}"
     assert {"bulk", "indices.update_aliases", "indices.delete", "indices.put_index_template", "scroll"} <= seen
+    assert {"indices.clone", "indices.stats", "delete_by_query"} <= seen
 
 
 @pytest.mark.parametrize("version", ["8.19.20", "9.5.1"])

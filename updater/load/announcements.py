@@ -20,5 +20,13 @@ def announce_load(result: LoadResult, dataset: str, seconds: float) -> None:
     elif result.outcome == "skipped":
         log.warning("The load was skipped: %s", result.reason, extra=event("load-finished", **fields))
     else:
-        message = f"The export is {result.outcome}: {counted(result.count, 'record')} in {result.index}"
+        message = (
+            f"The export is {result.outcome}: {counted(result.count, 'record')} in {result.index}{_changes(result)}"
+        )
         log.info("%s", message, extra=event("load-finished", **fields))
+
+
+def _changes(result: LoadResult) -> str:
+    counts = {"added": result.added, "changed": result.changed, "removed": result.removed}
+    known = ", ".join(f"{count} {name}" for name, count in counts.items() if count is not None)
+    return f" ({result.mode}: {known})" if result.mode and known else ""

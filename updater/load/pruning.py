@@ -1,12 +1,26 @@
-"""Deletes the alias's own indices that are no longer needed: by exact name, and never one that holds an alias."""
+"""Deletes the alias's own indices that are no longer needed: by exact name, and never one that holds an alias.
+
+A node may describe indices from its own copy of the cluster's state, which can be older than a swap. The live index
+then looks like a leftover. So nothing is deleted on the word of an answer that is not known to be recent.
+"""
 
 import logging
+import secrets
+from collections.abc import Callable
 
+from updater.clock import attempts
+from updater.errors import ServiceError
+from updater.load.hash_store import HashStore
 from updater.search.aliases import Family, Index, read_family
 from updater.search.engine import Engine, EngineError
 from updater.search.lease import Lease
 
 log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 2
+# Every kind of cluster lets this be raised, and raising it does no harm.
+_STAMP = "index.mapping.total_fields.limit"
+_DISK_BLOCK = "index.blocks.read_only_allow_delete"
 
 
 def previous_indices(family: Family) -> list[Index]:
@@ -18,27 +32,79 @@ def previous_indices(family: Family) -> list[Index]:
     ]
 
 
-def prune(engine: Engine, lease: Lease, alias: str, keep_previous: int | None, built_by: str | None = None) -> None:
-    """With `keep_previous` None, only what never went live is deleted; with `built_by`, only that environment's."""
+def prune(
+    engine: Engine,
+    lease: Lease,
+    alias: str,
+    keep_previous: int | None,
+    built_by: str | None = None,
+    swapped_to: str | None = None,
+) -> None:
+    """With `keep_previous` None, only what never went live is deleted; with `built_by`, only that environment's.
+
+    `swapped_to` is the new index that this run has just put live.
+    """
     try:
-        family = read_family(engine, alias)
-    except EngineError as error:
+        if swapped_to:
+            family = _recent_family(engine, alias, lambda seen: seen.live is not None and seen.live.name == swapped_to)
+        elif unneeded := _unneeded(read_family(engine, alias), keep_previous, built_by):
+            lease.check()
+            family = _recent_family(engine, alias, _stamp(engine, unneeded[-1]))
+        else:
+            return
+    except (EngineError, _Lagging) as error:
         log.warning("Old indices of %s were not looked for; the next load removes them. %s", alias, error)
         return
+    unneeded = _unneeded(family, keep_previous, built_by)
+    for index in unneeded:
+        lease.check()
+        delete_index(engine, index.name)
+    if unneeded:
+        lease.check()
+        HashStore(engine, alias).keep_only(index for index in family.own if index not in unneeded)
+
+
+def _unneeded(family: Family, keep_previous: int | None, built_by: str | None) -> list[Index]:
     # With the alias gone, a former index may be the only good copy there is.
     if keep_previous is None or not family.serving:
         kept = [index for index in family.own if index.meta.was_live]
     else:
         kept = previous_indices(family)[:keep_previous]
-    for index in family.own:
-        if not index.aliases and index not in kept and built_by in (None, index.meta.environment):
-            lease.check()
-            delete_index(engine, index.name)
+    return [
+        index
+        for index in family.own
+        if not index.aliases and index not in kept and built_by in (None, index.meta.environment)
+    ]
+
+
+class _Lagging(ServiceError):
+    pass
+
+
+def _recent_family(engine: Engine, alias: str, is_recent: Callable[[Family], bool]) -> Family:
+    for _ in attempts(min(engine.patience, _PATIENCE_SECONDS)):
+        if is_recent(family := read_family(engine, alias)):
+            return family
+    raise _Lagging("The node that answered lags behind the cluster.")
+
+
+def _stamp(engine: Engine, index: Index) -> Callable[[Family], bool]:
+    """Changes the cluster's state. An answer that shows the change also shows every swap before it."""
+    if _DISK_BLOCK in index.settings:
+        # It refuses every other change of settings. The engine sets it again while its disk is full.
+        engine.call("PUT", f"/{index.name}/_settings", {_DISK_BLOCK: None})
+    value = str(int(index.settings.get(_STAMP, 1000)) + 1 + secrets.randbelow(10_000))
+    engine.call("PUT", f"/{index.name}/_settings", {_STAMP: value})
+    return lambda family: any(each.name == index.name and each.settings.get(_STAMP) == value for each in family.own)
 
 
 def delete_index(engine: Engine, name: str) -> None:
     try:
-        engine.impatient(engine.timeout, patience=2).call("DELETE", f"/{name}", absent=(404,))
-        log.debug("Deleted %s", name)
+        reply = engine.impatient(engine.timeout, patience=_PATIENCE_SECONDS).call("DELETE", f"/{name}", absent=(404,))
     except EngineError as error:
         log.warning("%s was not deleted; the next load removes it. %s", name, error)
+        return
+    if reply.get("acknowledged") is False:
+        log.warning("Not every node confirmed that %s is deleted; if it is still there, the next load removes it", name)
+    else:
+        log.debug("Deleted %s", name)

@@ -4,6 +4,7 @@ import logging
 
 from updater.errors import UsageError
 from updater.load.pruning import previous_indices
+from updater.load.write_block import lift_left_blocks
 from updater.logs.lines import event
 from updater.manifest.history import ROLLBACK
 from updater.manifest.journal import Journal
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 def roll_back(engine: Engine, lease: Lease, journal: Journal, alias: str, to: str | None = None) -> Record:
     """Returns the hold, whose data names the `index` that is now live and the one it `replaced`."""
     family = read_family(engine, alias)
+    lift_left_blocks(engine, family)
     hold = journal.hold()
     if hold is None or not is_unfinished(hold, family) or to not in (None, hold.data["index"]):
         target = _choose_target(family, to)

@@ -1,19 +1,22 @@
 """The life of a new index before it goes live: made for fast writing, then made whole and safe."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 import msgspec
 
-from updater.errors import ServiceError, UsageError
+from updater.errors import ServiceError, UpdaterError, UsageError
 from updater.exports.datasets import Dataset
-from updater.search.aliases import IndexMeta
+from updater.load.write_block import UNBLOCKED, write_blocked
+from updater.search.aliases import Index, IndexMeta
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.scroll import scroll
 from updater.settings import Settings
 
 _DEFAULT_SHARDS, _DEFAULT_REPLICAS = 5, 1
 _REPLICA_START_MILLISECONDS = 10_000
+_SHARD_LIMIT = re.compile(r"this action would add \[\d+\]")
 _COPY_SETTINGS = ("number_of_shards", "number_of_replicas", "auto_expand_replicas")
 
 
@@ -28,25 +31,90 @@ def live_settings(dataset: Dataset, settings: Settings) -> Json:
 
 
 class StagedIndex:
-    def __init__(self, engine: Engine, name: str, dataset: Dataset, settings: Settings) -> None:
+    def __init__(
+        self, engine: Engine, name: str, dataset: Dataset, settings: Settings, mappings: Json | None = None
+    ) -> None:
+        """`mappings` stand in for the dataset's own."""
         self._engine = engine
         self.name = name
+        self.mappings = dataset.mappings if mappings is None else mappings
+        # Whether the engine has been asked to make it.
+        self.may_exist = False
         self._dataset = dataset
+        self._alias = settings.alias
         self._settings = live_settings(dataset, settings)
+        self._has_chosen_replicas = settings.es_replicas is not None or "number_of_replicas" in dataset.settings
+        self._is_clone = False
 
     def create(self, meta: IndexMeta) -> None:
-        own_meta = self._dataset.mappings.get("_meta", {}) | msgspec.to_builtins(meta)
-        body = {
-            "settings": self._allowed(self._settings | {"number_of_replicas": 0, "refresh_interval": "-1"}),
-            "mappings": self._dataset.mappings | {"_meta": own_meta},
-        }
+        self.may_exist = True
         try:
-            # If it exists and is not ours, its `_meta` gives that away before the swap.
-            self._engine.create_index(self.name, body)
+            self._create(meta, replicas=0)
         except EngineError as error:
-            if error.status != 400 or error.kind == "validation_exception":
-                raise
-            raise UsageError(f"{error} Mend {self._dataset.folder / 'mapping.json'}.") from None
+            if not error.zones:
+                raise self._explain(error) from None
+            self._create_across_zones(meta, error.zones)
+
+    def clone_from(self, live: Index, meta: IndexMeta) -> None:
+        """The clone has the live index's settings from the start, and its replicas catch up while it is patched."""
+        self.may_exist = self._is_clone = True
+        # The engine copies every setting but these.
+        copies = {f"index.{name}" for name in _COPY_SETTINGS} & live.settings.keys()
+        body = {"settings": {name: live.settings[name] for name in copies} | UNBLOCKED}
+        with write_blocked(self._engine, live):
+            reply = self._engine.call("POST", f"/{live.name}/_clone/{self.name}", body, timeout=self._server_timeout)
+        if not (reply.get("acknowledged") and reply.get("shards_acknowledged")):
+            raise ServiceError(f"The shards of the clone {self.name} did not start in time.")
+        self._engine.call("PUT", f"/{self.name}/_mapping", {"_meta": self._own_meta(meta)})
+
+    def _create(self, meta: IndexMeta, replicas: int) -> None:
+        body = {
+            "settings": self._allowed(self._settings | {"number_of_replicas": replicas, "refresh_interval": "-1"}),
+            "mappings": self.mappings | {"_meta": self._own_meta(meta)},
+        }
+        # If it exists and is not ours, its `_meta` gives that away before the swap.
+        self._engine.create_index(self.name, body)
+
+    def _create_across_zones(self, meta: IndexMeta, zones: int) -> None:
+        """Amazon's Multi-AZ with Standby wants a copy in each zone, even while an index is filled."""
+        if not self._has_chosen_replicas:
+            self._settings["number_of_replicas"] = zones - 1
+        try:
+            self._create(meta, self._settings["number_of_replicas"])
+        except EngineError as error:
+            raise self._explain(error) from None
+
+    def _own_meta(self, meta: IndexMeta) -> Json:
+        named = msgspec.structs.replace(meta, index_name=self.name)
+        own: Json = self.mappings.get("_meta", {}) | msgspec.to_builtins(named)
+        return own
+
+    def _explain(self, error: EngineError) -> UpdaterError:
+        """The engine answers 400 for many causes, of which the dataset's mapping is only one."""
+        if error.status != 400:
+            return error
+        if error.zones:
+            return UsageError(f"{error} This cluster wants a copy in each zone; set ES_REPLICAS={error.zones - 1}.")
+        if _SHARD_LIMIT.search(str(error)):
+            return EngineError(
+                f"{error} The cluster is at its limit of shards. Delete indices that are no longer needed, "
+                "lower ES_SHARDS or ES_REPLICAS, or raise cluster.max_shards_per_node.",
+                error.status,
+                error.kind,
+            )
+        if "data streams only" in str(error):
+            return UsageError(
+                f"The alias {self._alias} gives index names that match a template for data streams, as logs-*-* and "
+                f"metrics-*-* do in Elasticsearch. Set ES_ALIAS to a name outside that template's patterns. {error}"
+            )
+        if error.kind == "validation_exception" or "Validation Failed" in str(error):
+            return error
+        return UsageError(f"{error} Mend {self._dataset.folder / 'mapping.json'}.")
+
+    @property
+    def _server_timeout(self) -> str:
+        """Shorter than the client's, so that the engine answers before we give up."""
+        return f"{int(self._engine.timeout * 900)}ms"
 
     def count(self) -> int:
         # Counts ignore unrefreshed documents, so a complete load could look short.
@@ -59,8 +127,12 @@ class StagedIndex:
 
         It is durable already: the engine syncs its log before it answers each bulk request.
         """
-        restored = {name: self._settings.get(name) for name in ("number_of_replicas", "refresh_interval")}
-        self._engine.call("PUT", f"/{self.name}/_settings", self._allowed(restored))
+        if not self._is_clone:
+            restored = {name: self._settings.get(name) for name in ("number_of_replicas", "refresh_interval")}
+            try:
+                self._engine.call("PUT", f"/{self.name}/_settings", self._allowed(restored))
+            except EngineError as error:
+                raise self._explain(error) from None
         if self._engine.server().serverless:
             return
         health = self._settled_health()
@@ -81,7 +153,7 @@ class StagedIndex:
             absent=(408,),
             wait_for_status="yellow",
             wait_for_no_initializing_shards=True,
-            timeout=f"{int(self._engine.timeout * 900)}ms",
+            timeout=self._server_timeout,
         )
         if not health:
             raise ServiceError(

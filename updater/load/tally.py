@@ -1,27 +1,46 @@
-"""Counts what was read and rejected, in eight bytes a record."""
+"""Counts what was read, sent and rejected, and works out from that what the index holds."""
 
 import logging
 from array import array
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import compress
 
 from updater.exports.records import Rejection
+from updater.load.hashes import NO_HASH, RecordHashes
 
 log = logging.getLogger(__name__)
 
-_PARTS = 256
 _NAMED_REJECTIONS = 10
+_KEPT_REJECTIONS = 1000
+_LONGEST_KEPT_REASON = 200
+# Even at six characters of JSON for each, the manifest record stays under the limit of a line in a dump.
+_KEPT_CONTROL_CHARACTERS = 50_000
 
 
 class Tally:
     def __init__(self) -> None:
-        # Split by hash, so that counting the distinct ids needs a set of only one part at a time.
-        self._id_hashes = [array("q") for _ in range(_PARTS)]
+        # Of every record that was sent to the engine, in the export's order.
+        self.hashes = RecordHashes()
+        self._positions = array("q")
+        self._refused_positions = array("q")
         self.unusable = 0
         self.refused_by_engine = 0
+        # Usable records that a patched load had no need to send, and the duplicates that they account for.
+        self.unsent = 0
+        self.unsent_duplicates = 0
         self.first_rejections: list[Rejection] = []
+        self.reasons_by_id: dict[str, str] = {}
+        self._control_characters = 0
+
+    def add_sent(
+        self, positions: Iterable[int], ids: list[str], raw_hashes: Iterable[int], document_hashes: Iterable[int]
+    ) -> None:
+        self._positions.extend(positions)
+        self.hashes.extend(ids, raw_hashes, document_hashes)
 
     def add_id(self, document_id: str) -> None:
-        id_hash = hash(document_id)
-        self._id_hashes[id_hash % _PARTS].append(id_hash)
+        self.add_sent([self.read + 1], [document_id], [NO_HASH], [NO_HASH])
 
     def add_unusable(self, rejection: Rejection) -> None:
         self.unusable += 1
@@ -29,22 +48,50 @@ class Tally:
 
     def add_refused_by_engine(self, rejection: Rejection) -> None:
         self.refused_by_engine += 1
+        self._refused_positions.append(rejection.position)
         self._name(rejection)
 
     @property
     def sent(self) -> int:
-        return sum(map(len, self._id_hashes))
+        return len(self.hashes)
 
     @property
     def read(self) -> int:
-        return self.sent + self.unusable
+        """Without the records that the transform left out."""
+        return self.sent + self.unsent + self.unusable
 
     @property
     def rejected(self) -> int:
         return self.unusable + self.refused_by_engine
 
+    @property
+    def last_position(self) -> int:
+        return self._positions[-1] if self._positions else 0
+
     def count_duplicates(self) -> int:
-        return sum(len(part) - len(set(part)) for part in self._id_hashes)
+        return len(self.hashes.by_id.repeated) + self.unsent_duplicates
+
+    def split_sent(self, overruled: Iterable[int] = ()) -> tuple[RecordHashes, "array[int]"]:
+        """The sent records that the index holds, and the document hashes of the rest.
+
+        It holds the last record of each id that the engine took. `overruled` are positions that cannot be that one.
+        """
+        lost = bytearray(self.sent)
+        for position in (*self._refused_positions, *overruled):
+            lost[bisect_left(self._positions, position)] = 1
+        # An earlier record stands in for a last one that was refused, so ids with a repeat are settled one by one.
+        by_id, id_hashes = self.hashes.by_id, self.hashes.id_hashes
+        has_stand_in = bytearray(self.sent)
+        for row in reversed(by_id.repeated):
+            last = by_id.find(id_hashes[row])
+            if not lost[last] or has_stand_in[last]:
+                lost[row] = 1
+            elif not lost[row]:
+                has_stand_in[last] = 1
+        if 1 not in lost:
+            return self.hashes, array("Q")
+        kept = lost.translate(bytes([1]) + bytes(255))
+        return self.hashes.selected(kept), array("Q", compress(self.hashes.document_hashes, lost))
 
     def describe_rejections(self) -> str:
         more = self.rejected - len(self.first_rejections)
@@ -55,3 +102,11 @@ class Tally:
         log.debug("Rejected %s", rejection)
         if len(self.first_rejections) < _NAMED_REJECTIONS:
             self.first_rejections.append(rejection)
+        if rejection.id and len(self.reasons_by_id) < _KEPT_REJECTIONS:
+            self._keep_reason(rejection.id[:512], rejection.reason[:_LONGEST_KEPT_REASON])
+
+    def _keep_reason(self, record_id: str, reason: str) -> None:
+        record_id, reason = (text.encode(errors="replace").decode() for text in (record_id, reason))
+        self._control_characters += sum(each < " " or each in '"\\' for each in record_id + reason)
+        if self._control_characters <= _KEPT_CONTROL_CHARACTERS:
+            self.reasons_by_id[record_id] = reason

@@ -1,7 +1,8 @@
 """What an alias points at, the indices that were built for it, and the atomic move."""
 
+import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import msgspec
@@ -9,6 +10,8 @@ import msgspec
 from updater.clock import attempts
 from updater.errors import ServiceError, UsageError
 from updater.search.engine import Engine, EngineError, Json
+
+log = logging.getLogger(__name__)
 
 _STAMP = "%Y%m%d%H%M%S"
 
@@ -33,6 +36,11 @@ class IndexMeta(msgspec.Struct, rename="camel", kw_only=True):
     refused: bool = False
     # How many seconds before the export that it replaced this one is dated.
     older_by: float = 0
+    # A clone inherits all of this until it is given its own, and only the name tells.
+    index_name: str = ""
+    definition_hash: str = ""
+    # The share of the former index's ids that this one has.
+    kept_ids_share: float | None = None
 
     def export_age(self, now: float) -> float:
         """Seconds since the export's own date or since its content was first seen, whichever is longer."""
@@ -45,6 +53,12 @@ class Index:
     aliases: frozenset[str]
     meta: IndexMeta
     raw_meta: Json
+    # By dotted name, such as `index.number_of_shards`, with values as text.
+    settings: Json = field(default_factory=dict, compare=False)
+    mappings: Json = field(default_factory=dict, compare=False)
+
+    def page_size(self, wanted: int) -> int:
+        return min(wanted, int(self.settings.get("index.max_result_window", 10_000)))
 
 
 @dataclass(frozen=True)
@@ -76,12 +90,13 @@ class Family:
     def named(self, name: str) -> Index | None:
         return next((index for index in self.indices if index.name == name), None)
 
-    def next_name(self, now: float) -> str:
-        """Sorts after every own index, also for two loads in one second and after the clock was set back."""
+    def next_name(self, now: float, after: str = "") -> str:
+        """Sorts after every own index and `after`, also for two loads in one second or a clock that was set back."""
         name = f"{self.alias}_{datetime.fromtimestamp(now, UTC):{_STAMP}}"
-        if not self.own or name > self.own[-1].name:
+        newest = max([after, *(index.name for index in self.own)])
+        if name > newest:
             return name
-        stamp = self.own[-1].name[-14:]
+        stamp = newest[-14:]
         try:
             return self.next_name(datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC).timestamp() + 1)
         except (ValueError, OverflowError):
@@ -107,17 +122,23 @@ class Family:
 
 def read_family(engine: Engine, alias: str) -> Family:
     # No `filter_path`: it would drop an index that has neither aliases nor `_meta`.
-    reply = engine.call("GET", f"/{alias},{alias}_*", ignore_unavailable=True, expand_wildcards="open,closed")
+    reply = engine.call(
+        "GET", f"/{alias},{alias}_*", ignore_unavailable=True, expand_wildcards="open,closed", flat_settings=True
+    )
     return Family(alias, tuple(_index(name, reply[name]) for name in sorted(reply)))
 
 
 def _index(name: str, description: Json) -> Index:
-    raw_meta = description.get("mappings", {}).get("_meta", {})
+    mappings = description.get("mappings", {})
+    raw_meta = mappings.get("_meta", {})
     try:
         meta = msgspec.convert(raw_meta, IndexMeta)
     except msgspec.ValidationError:
         meta = IndexMeta()
-    return Index(name, frozenset(description.get("aliases", {})), meta, raw_meta)
+    if meta.index_name not in ("", name):
+        meta = msgspec.structs.replace(meta, index_name=name, was_live=False, rolled_back=False, refused=False)
+    aliases = frozenset(description.get("aliases", {}))
+    return Index(name, aliases, meta, raw_meta, description.get("settings", {}), mappings)
 
 
 def update_meta(engine: Engine, index: Index, **changes: object) -> None:
@@ -126,8 +147,11 @@ def update_meta(engine: Engine, index: Index, **changes: object) -> None:
         engine.call("PUT", f"/{index.name}/_mapping", {"_meta": index.raw_meta | msgspec.to_builtins(meta)})
 
 
-def move_alias(engine: Engine, family: Family, target: str) -> None:
-    """One atomic call, which fails unless the alias still stands as in `family`."""
+def move_alias(engine: Engine, family: Family, target: str) -> bool:
+    """One atomic call, which fails unless the alias still stands as in `family`.
+
+    False if the alias has moved but some node has not confirmed it, and so may still search the former index.
+    """
     actions: list[Json] = [
         {"remove_index": {"index": index.name}}
         if index.name == family.alias
@@ -137,16 +161,24 @@ def move_alias(engine: Engine, family: Family, target: str) -> None:
     ]
     # The engine refuses a second write index, which guards the very first swap too.
     actions.append({"add": {"index": target, "alias": family.alias, "is_write_index": True}})
-    cause = "it was not applied"
+    reply: Json = {}
+    cause = "the engine took the request, but no node shows it yet"
     for _ in attempts(engine.patience):
-        may_help = False
-        try:
-            engine.impatient(engine.timeout).call("POST", "/_aliases", {"actions": actions})
-        except EngineError as error:
-            cause, may_help = str(error), error.transient
+        may_help = True
+        # Once the request was taken, only a node that lags can be waited for.
+        if not reply:
+            try:
+                reply = engine.impatient(engine.timeout).call("POST", "/_aliases", {"actions": actions})
+            except EngineError as error:
+                cause, may_help = str(error), error.transient
         # The reply may be lost or wrong either way; only the alias itself says what happened.
         if [index.name for index in read_family(engine, family.alias).serving] == [target]:
-            return
+            if reply.get("acknowledged") is False:
+                log.warning("Not every node has confirmed that %s moved to %s; check the cluster", family.alias, target)
+                return False
+            return True
+        if reply.get("errors"):
+            cause, may_help = "it was applied only in part", False
         if not may_help:
             break
     raise ServiceError(f"The alias {family.alias} did not move to {target}; the next run tries again. Cause: {cause}")
