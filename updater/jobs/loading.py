@@ -1,7 +1,6 @@
 """The load as one step of a job, with what its dataset adds to it."""
 
 from updater.exports.datasets import Dataset
-from updater.geokrety.comparison import Comparison
 from updater.jobs.turn import Turn
 from updater.load.announcements import announce_load
 from updater.load.guard import GuardRules
@@ -10,17 +9,13 @@ from updater.load.options import LoadOptions
 from updater.load.result import LoadResult
 from updater.progress import Progress
 from updater.services import Services
-from updater.settings.model import GEOKRETY
 
 
 def load_export(
     services: Services, dataset: Dataset, turn: Turn, options: LoadOptions, progress: Progress
 ) -> LoadResult:
-    fingerprinting, guard = None, GuardRules()
-    if dataset.name == GEOKRETY:
-        comparison = Comparison(services.settings.gkm_compare_fields)
-        fingerprinting = Fingerprinting(comparison.fields, comparison.add_fingerprint)
-        guard = GuardRules(has_stable_ids=True, fields=set(comparison.fields) - {"ownerName"})
+    hooks = services.hooks
+    fields = hooks.fingerprinting_fields
     started = services.clock()
     result = Loader(
         services.engine,
@@ -28,11 +23,11 @@ def load_export(
         turn.journal,
         services.settings,
         dataset,
-        fingerprinting,
+        Fingerprinting(fields, hooks.add_fingerprint) if fields else None,
         options,
         progress,
         services.clock,
-        guard,
+        GuardRules(has_stable_ids=hooks.has_stable_ids, fields=hooks.guarded_fields),
     ).run()
     announce_load(result, dataset.name, services.clock() - started)
     return result
