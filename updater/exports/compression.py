@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from typing import IO, cast
@@ -12,7 +13,21 @@ from updater.errors import ExportRefused
 _MAX_GZIP_LAYERS = 2
 _CHUNK_BYTES = 256 * 1024
 _GZIP, _BZIP2 = b"\x1f\x8b", b"BZh"
-_UNSUPPORTED = {b"PK\x03\x04": "zip", b"\xfd7zXZ\x00": "xz", b"\x28\xb5\x2f\xfd": "Zstandard"}
+_ZIP = b"PK\x03\x04"
+_REPACK = "Publish the file inside it plain, or with gzip or bzip2."
+_SAVE_AS_CSV = 'Save it as CSV in UTF-8, and put "format": "csv" in dataset.json.'
+_UNSUPPORTED = {
+    _ZIP: f"a zip file. {_REPACK}",
+    b"\xfd7zXZ\x00": f"an xz file. {_REPACK}",
+    b"\x28\xb5\x2f\xfd": f"a Zstandard file. {_REPACK}",
+    b"\xd0\xcf\x11\xe0": f"an Excel workbook (xls). {_SAVE_AS_CSV}",
+    b"PAR1\x15": f"a Parquet file. {_SAVE_AS_CSV}",
+}
+# These workbooks are zip files, told apart by the names of their first entries.
+_WORKBOOKS = {
+    rb"\[Content_Types\]\.xml|_rels/\.rels|docProps/|xl/(work|_rels|theme|styles|shared)": "an Excel workbook (xlsx)",
+    rb"opendocument\.spreadsheet": "a LibreOffice workbook (ods)",
+}
 
 
 def is_compressed(stream: IO[bytes]) -> bool:
@@ -30,9 +45,7 @@ def unpacked_chunks(stream: IO[bytes]) -> Iterator[bytes]:
     try:
         inner = _without_gzip(stream)
         head = _first_bytes(inner)
-        for magic, kind in _UNSUPPORTED.items():
-            if head.startswith(magic):
-                raise ExportRefused(f"The export is a {kind} file. Publish it plain, or with gzip or bzip2.")
+        _refuse_unsupported(head)
         yield from _bzip2_chunks(inner) if head.startswith(_BZIP2) else iter(lambda: inner.read(_CHUNK_BYTES), b"")
     except EOFError as error:
         raise ExportRefused(
@@ -40,6 +53,17 @@ def unpacked_chunks(stream: IO[bytes]) -> Iterator[bytes]:
         ) from error
     except (OSError, zlib.error) as error:
         raise ExportRefused(f"The compressed export is corrupt ({error}). Have it published again.") from error
+
+
+def _refuse_unsupported(head: bytes) -> None:
+    for pattern, workbook in _WORKBOOKS.items():
+        if head.startswith(_ZIP) and re.search(pattern, head):
+            raise ExportRefused(f"The export is {workbook}. {_SAVE_AS_CSV}")
+    for magic, form_and_way_out in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise ExportRefused(f"The export is {form_and_way_out}")
+    if head.startswith((b"ustar\0", b"ustar  \0"), 257):
+        raise ExportRefused(f"The export is a tar file. {_REPACK}")
 
 
 def _without_gzip(stream: IO[bytes]) -> IO[bytes]:
@@ -64,6 +88,6 @@ def _bzip2_chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _first_bytes(stream: IO[bytes]) -> bytes:
-    head = stream.read(6)
+    head = stream.read(512)
     stream.seek(0)
     return head

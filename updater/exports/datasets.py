@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
@@ -16,6 +17,7 @@ from updater.compare.options import CompareOptions
 from updater.errors import UsageError
 from updater.exports.description import FORMATS as FORMATS
 from updater.exports.description import parse_description, unknown_keys
+from updater.exports.json_records import EnvelopeRefused, read_json_records
 from updater.resources import shipped_folder
 from updater.words import Words
 
@@ -54,6 +56,8 @@ class Dataset:
     query: Path | None = None
     """The folder's query.sql."""
     words: Words = field(default_factory=Words)
+    fresh_transform: Callable[[], Transform] | None = field(default=None, compare=False)
+    """Imports transform.py again, for a second pass over the export."""
 
     def __post_init__(self) -> None:
         if self.id_keys[:1] != (self.id_key,):
@@ -84,6 +88,7 @@ def find_dataset(name: str, mappings_dir: Path | None) -> Dataset:
     transform = parsed("transform.py", lambda source: _import_transform(source, folder / "transform.py"), None)
     if problems:
         raise UsageError(*problems)
+    source = contents["transform.py"]
     digests = b"".join(hashlib.sha256(content or b"").digest() for content in contents.values())
     return Dataset(
         name=name,
@@ -95,24 +100,36 @@ def find_dataset(name: str, mappings_dir: Path | None) -> Dataset:
         transform=transform,
         definition_hash=hashlib.sha256(digests).hexdigest(),
         query=folder / "query.sql" if (folder / "query.sql").exists() else None,
+        fresh_transform=partial(_import_transform, source, folder / "transform.py") if source else None,
         **description,
     )
 
 
 def dataset_for_file(stream: IO[bytes], id_keys: Sequence[str], mappings: dict[str, Any]) -> Dataset:
-    """A dataset with no folder, for a JSON or CSV export. The stream must be seekable, and is left at its start."""
+    """A dataset with no folder, for a JSON or CSV export. Raises ExportRefused.
+
+    The stream must be seekable, and is left at its start.
+    """
     head = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+    is_json, records_at = head.startswith((b"[", b"{")), None
     stream.seek(0)
+    if head.startswith(b"{"):
+        try:
+            next(read_json_records(stream, id_key=id_keys[0]))
+        except EnvelopeRefused as envelope:
+            records_at = envelope.records_at
+        stream.seek(0)
     return Dataset(
         name="export",
         folder=Path(),
         id_key=id_keys[0],
-        format="json" if head.startswith((b"[", b"{")) else "csv",
+        format="json" if is_json else "csv",
         settings={},
         mappings=mappings,
         transform=None,
         definition_hash="",
         id_keys=tuple(id_keys),
+        records_at=records_at,
     )
 
 

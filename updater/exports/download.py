@@ -13,7 +13,7 @@ from typing import IO
 from updater.errors import ExportRefused, ServiceError, UsageError
 from updater.exports.compression import is_compressed, unpacked, unpacked_chunks
 from updater.exports.spool import Spool
-from updater.exports.transfer import Transfer, TransferFailed, Validators, file_transfer, http_transfer
+from updater.exports.transfer import Headers, Transfer, TransferFailed, Validators, file_transfer, http_transfer
 from updater.progress import Progress
 from updater.urls import public_url
 
@@ -52,13 +52,15 @@ class Download:
 
 
 @contextmanager
-def fetch(source: str, known: Validators | None, limits: FetchLimits, progress: Progress) -> Iterator[Download | None]:
+def fetch(
+    source: str, known: Validators | None, limits: FetchLimits, progress: Progress, headers: Headers = ()
+) -> Iterator[Download | None]:
     """A private copy of the export at an http(s) URL or a path, or None if the server says `known` still holds.
 
     Raises ServiceError if it cannot be had, and ExportRefused if it is too large or its compression is damaged.
     """
     with closing(Spool()) as received, closing(Spool()) as content:
-        download = _receive_with_retries(source, known, limits, received, progress)
+        download = _receive_with_retries(source, known, headers, limits, received, progress)
         if download is not None and is_compressed(received.open()):
             download = _unpack(download, received, content, limits.max_bytes, progress)
         yield download
@@ -70,24 +72,24 @@ def _scheme(source: str) -> str | None:
 
 
 def _begin_transfer(
-    source: str, known: Validators | None, timeout: float, deadline: float
+    source: str, known: Validators | None, headers: Headers, timeout: float, deadline: float
 ) -> AbstractContextManager[Transfer | None]:
     scheme = _scheme(source)
     if scheme is None:
-        return file_transfer(Path(source))
+        return file_transfer(Path(source), deadline)
     if scheme not in ("http", "https"):
         raise UsageError(f"The export's address is {public_url(source)}. Give an http(s) URL or a plain path.")
-    return http_transfer(source.strip(), known, timeout, deadline)
+    return http_transfer(source.strip(), known, timeout, deadline, headers)
 
 
 def _receive_with_retries(
-    source: str, known: Validators | None, limits: FetchLimits, spool: Spool, progress: Progress
+    source: str, known: Validators | None, headers: Headers, limits: FetchLimits, spool: Spool, progress: Progress
 ) -> Download | None:
     deadline = time.monotonic() + limits.deadline_seconds
     pauses = iter(limits.retry_pauses)
     while True:
         try:
-            with _begin_transfer(source, known, limits.timeout_seconds, deadline) as transfer:
+            with _begin_transfer(source, known, headers, limits.timeout_seconds, deadline) as transfer:
                 return _receive(transfer, spool, limits.max_bytes, progress) if transfer else None
         except TransferFailed as failure:
             problem = f"Cannot fetch the export {public_url(source)}: {failure.cause}"

@@ -2,11 +2,14 @@
 
 import re
 
-from updater.exports.limits import MAX_DEPTH
+from updater.exports.limits import MAX_DEPTH, MAX_VALUES
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+([\[\]{}])' % _STRING, re.DOTALL)
 _NEXT_BRACKET_OR_COMMA = re.compile(rb'(?:[^"\[\]{},]++|%b)*+([\[\]{},])' % _STRING, re.DOTALL)
+# A comma or an opening bracket comes before every value but the outermost.
+_TOO_MANY_VALUES = re.compile(rb'(?:(?:[^"\[{,]++|%b)*+[\[{,]){%d}+' % (_STRING, MAX_VALUES), re.DOTALL)
+_SCALAR = re.compile(rb'%b|[^\s"\[\]{},:]++' % _STRING, re.DOTALL)
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _MAX_GUESSES = 10_000
@@ -16,9 +19,34 @@ class TooDeep(Exception):
     """A value nests more than MAX_DEPTH levels."""
 
 
+class TooManyValues(Exception):
+    """A value holds more than MAX_VALUES values."""
+
+
+def check_value_count(element: bytes) -> None:
+    """Raises TooManyValues."""
+    if len(element) > MAX_VALUES and _TOO_MANY_VALUES.match(element):
+        raise TooManyValues
+
+
+def check_limits(value: bytes) -> None:
+    """Raises TooDeep or TooManyValues."""
+    element_end(value, 0)
+    check_value_count(value)
+
+
+def scalar_end(data: bytes) -> int | None:
+    """Where the string, number or word at the start ends; None if there is none, or it may go on after `data`."""
+    match = _SCALAR.match(data)
+    return match.end() if match and match.end() < len(data) else None
+
+
 def element_end(data: bytes, start: int) -> int | None:
-    """Where the comma or bracket after the array element at `start` is; None if `data` ends first. Raises TooDeep."""
-    depth = 0
+    """Where the comma or bracket after the array element at `start` is; None if `data` ends first.
+
+    Raises TooDeep, or TooManyValues rather than walk through millions of brackets.
+    """
+    depth = opened = 0
     position = start
     while match := (_NEXT_BRACKET if depth else _NEXT_BRACKET_OR_COMMA).match(data, position):
         position = match.end()
@@ -26,6 +54,9 @@ def element_end(data: bytes, start: int) -> int | None:
             depth += 1
             if depth > MAX_DEPTH:
                 raise TooDeep
+            opened += 1
+            if opened > MAX_VALUES:
+                raise TooManyValues
         elif depth:
             depth -= 1
         else:
@@ -49,7 +80,10 @@ def likely_last_separator(data: bytes) -> int | None:
 
 
 def looks_shallow(data: bytes) -> bool:
-    """Whether the brackets stay within MAX_DEPTH. It counts those inside strings too, so False only means: look."""
+    """Whether the brackets stay within MAX_DEPTH.
+
+    Brackets inside strings count too, so after False the caller must scan the data to know.
+    """
     brackets = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_BRACKETS)
     if b"[" * (MAX_DEPTH + 1) in brackets:
         return False

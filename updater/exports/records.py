@@ -7,10 +7,18 @@ from typing import IO, Any, NamedTuple
 
 from updater import SKIP
 from updater.clock import from_iso
+from updater.errors import ExportRefused, UsageError
+from updater.exports.csv_records import BadRow, CsvRecords
 from updater.exports.datasets import Dataset
-from updater.exports.gkm_xml import GkmXml
 from updater.exports.ids import MAX_ID_BYTES, id_text, joined_id, value_at
 from updater.exports.json_records import read_json_records
+from updater.plugins import reader_for
+
+COLUMN_TYPES = "columnTypes"
+"""The key in the `_meta` of completed mappings that holds the types of a CSV's unmapped columns."""
+_BULK_ACTIONS = ("index", "create", "update", "delete")
+# A character takes at most four bytes.
+_SURELY_SHORT = MAX_ID_BYTES // 4
 
 Usable = tuple[int, str, dict[str, Any]]
 """A record's position, id and document."""
@@ -29,9 +37,12 @@ class Rejection(NamedTuple):
 
 
 class Records:
-    """Iterate once: gives (position, id, document) for a usable record, and a Rejection for any other."""
+    """Iterate once: gives (position, id, document) for a usable record, and a Rejection for any other.
 
-    def __init__(self, dataset: Dataset, stream: IO[bytes]) -> None:
+    `mappings` is what `complete_mappings` gave for this export. Without it, a CSV may have to be surveyed again.
+    """
+
+    def __init__(self, dataset: Dataset, stream: IO[bytes], mappings: dict[str, Any] | None = None) -> None:
         self.left_out = 0
         """How many records the transform has skipped so far."""
         self.reading_key = b""
@@ -39,17 +50,20 @@ class Records:
         self._transform = dataset.transform
         # Most ids are one top-level field, which is worth a short cut.
         self._plain_key = dataset.id_key if len(dataset.id_keys) == 1 and "." not in dataset.id_key else None
-        self._raw: Iterable[object] = (
-            GkmXml(stream) if dataset.format == "gkm-xml" else read_json_records(stream, id_key=dataset.id_key)
-        )
+        self._raw = _reader(dataset, stream, mappings or {})
 
     @property
     def dated_at(self) -> float | None:
         """The date inside the export, if it has one that can be read."""
-        if isinstance(self._raw, GkmXml) and self._raw.dated:
+        if dated := getattr(self._raw, "dated", None):
             with contextlib.suppress(ValueError, OverflowError):
-                return from_iso(self._raw.dated)
+                return from_iso(dated)
         return None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """A CSV's header, as its records spell it. Empty for any other format. May raise ExportRefused."""
+        return self._raw.names if isinstance(self._raw, CsvRecords) else ()
 
     def __iter__(self) -> Iterator[Usable | Rejection]:
         return filter(None, map(self.convert, count(1), self.raw()))
@@ -59,8 +73,10 @@ class Records:
         return iter(self._raw)
 
     def convert(self, position: int, raw: object) -> Usable | Rejection | None:
-        """None if the transform leaves the record out. May change `raw` in place."""
+        """None if the transform leaves the record out. May change `raw` in place, and may raise ExportRefused."""
         if not isinstance(raw, dict):
+            if isinstance(raw, BadRow):
+                return Rejection(position, self._id(self._id_parts(raw.record)), raw.reason)
             return Rejection(position, None, "it is not an object")
         if self._transform is None:
             document = raw
@@ -78,10 +94,12 @@ class Records:
                 return Rejection(position, self._id(given), "the transform returned no object")
             document = transformed
             document_id = self._id(self._id_parts(document, given))
+        if position == 1:
+            _refuse_engine_dump(document, document_id)
         if document_id is None:
             keys = " and ".join(map(repr, self._dataset.id_keys))
             return Rejection(position, None, f"it has no usable {keys}: expected a text or a number")
-        if len(document_id.encode(errors="replace")) > MAX_ID_BYTES:
+        if len(document_id) > _SURELY_SHORT and len(document_id.encode(errors="replace")) > MAX_ID_BYTES:
             # The engine would fail the whole request for it.
             return Rejection(position, document_id, f"its id is over {MAX_ID_BYTES} bytes")
         # The engine rejects a document that has this field.
@@ -93,3 +111,28 @@ class Records:
 
     def _id(self, parts: list[object]) -> str | None:
         return joined_id(parts, self._dataset.id_separator)
+
+
+def _reader(dataset: Dataset, stream: IO[bytes], mappings: dict[str, Any]) -> Iterable[object]:
+    if dataset.format == "json":
+        return read_json_records(stream, id_key=dataset.id_key, records_at=dataset.records_at)
+    if dataset.format == "csv":
+        return CsvRecords(stream, dataset, mappings.get("_meta", {}).get(COLUMN_TYPES))
+    if dataset.format == "none":
+        raise UsageError(f'{dataset.name} has "format": "none", so it has no export. Name a format in dataset.json.')
+    records: Iterable[object] = reader_for(dataset.format)(stream)
+    return records
+
+
+def _refuse_engine_dump(first: dict[str, Any], document_id: str | None) -> None:
+    """Such files are valid JSON Lines, and would otherwise fail record by record without a useful reason."""
+    if isinstance(first.get("_source"), dict):
+        raise ExportRefused(
+            "The export holds search hits, as elasticdump writes them, with each record under `_source`. "
+            'Add a transform.py with `def transform(record): return record["_source"]`.'
+        )
+    if document_id is None and any(isinstance(first.get(action), dict) for action in _BULK_ACTIONS) and len(first) == 1:
+        raise ExportRefused(
+            "The export is in the engine's bulk format, with an action line before each record. Publish the records "
+            "alone, as `sed -n 'n;p'` prints them, or have transform.py return updater.SKIP for the action lines."
+        )

@@ -21,4 +21,4 @@ def fetch_export(
     same_source = known is not None and known.source_hash == source_hash(settings)
     validators = Validators(known.etag, known.last_modified) if known and same_source else None
     limits = FetchLimits(settings.export_max_bytes, settings.es_timeout_seconds, settings.export_timeout_seconds)
-    return fetch(settings.export_source, validators, limits, progress)
+    return fetch(settings.export_source, validators, limits, progress, settings.export_headers)

@@ -1,12 +1,14 @@
 """One attempt at getting an export's bytes, from a web server or from a file."""
 
+import math
 import os
 import re
+import select
 import ssl
 import stat
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
@@ -22,7 +24,12 @@ from updater.background import in_background
 _CHUNK_BYTES = 256 * 1024
 _CLOCK_GRAIN_SECONDS = 2
 _CHECK_ADDRESS = "Check the export's address in GKM_EXPORT_BASIC or JSON_FILE_URL."
+_CHECK_CREDENTIALS = (
+    "Check the credentials in the export's address or in EXPORT_HEADERS. Neither follows a redirect to another host."
+)
 _TRY_LATER = "Check the export's server, or try again later."
+
+Headers = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Transfer:
 
 
 class TransferFailed(Exception):
-    """Its words never include the URL, which may hold secrets."""
+    """Its message never includes the URL, which may hold secrets."""
 
     def __init__(self, cause: str, way_out: str = _TRY_LATER, *, permanent: bool = False) -> None:
         super().__init__(cause)
@@ -53,12 +60,14 @@ class TransferFailed(Exception):
 
 
 @contextmanager
-def file_transfer(path: Path) -> Iterator[Transfer]:
+def file_transfer(path: Path, deadline: float = math.inf) -> Iterator[Transfer]:
+    """A pipe works too. It fails at `deadline`, a time of the monotonic clock."""
     try:
-        with path.open("rb") as file:
+        # A blocking open would wait for ever for a pipe's writer.
+        with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             before = os.fstat(file.fileno())
             regular = stat.S_ISREG(before.st_mode)
-            chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
+            chunks = _file_chunks(file.fileno(), deadline)
             yield Transfer(chunks, before.st_size if regular else None, Validators(), before.st_mtime)
             after = os.fstat(file.fileno())
     except OSError as error:
@@ -67,14 +76,29 @@ def file_transfer(path: Path) -> Iterator[Transfer]:
         raise TransferFailed("it changed while it was read", "Write it under another name, then rename it.")
 
 
+def _file_chunks(descriptor: int, deadline: float) -> Iterator[bytes]:
+    readable = select.poll()
+    readable.register(descriptor, select.POLLIN)
+    while (seconds_left := deadline - time.monotonic()) > 0:
+        if readable.poll(min(seconds_left, 60) * 1000):
+            if not (chunk := os.read(descriptor, _CHUNK_BYTES)):
+                return
+            yield chunk
+    # Another attempt would miss what was already taken from a pipe.
+    way_out = "Check the program that writes it, or raise EXPORT_TIMEOUT_SECONDS."
+    raise TransferFailed("it did not end in the time allowed", way_out, permanent=True)
+
+
 @contextmanager
-def http_transfer(url: str, known: Validators | None, timeout: float, deadline: float) -> Iterator[Transfer | None]:
+def http_transfer(
+    url: str, known: Validators | None, timeout: float, deadline: float, headers: Headers = ()
+) -> Iterator[Transfer | None]:
     """None for 304 Not Modified. Fails at `deadline`, a time of the monotonic clock, whatever the server does."""
     known = known or Validators()
-    conditions = {"If-None-Match": known.etag, "If-Modified-Since": known.last_modified}
-    headers = {name: value for name, value in conditions.items() if value}
-    with _request(url, headers, timeout, deadline) as response:
-        if response.status_code == 304 and headers:
+    offered = {"If-None-Match": known.etag, "If-Modified-Since": known.last_modified}
+    conditions = {name: value for name, value in offered.items() if value}
+    with _request(url, conditions, headers, timeout, deadline) as response:
+        if response.status_code == 304 and conditions:
             yield None
             return
         _check_status(response.status_code)
@@ -89,11 +113,40 @@ def http_transfer(url: str, known: Validators | None, timeout: float, deadline: 
             watchdog.cancel()
 
 
-def _request(url: str, conditions: dict[str, str], timeout: float, deadline: float) -> requests.Response:
+class _Session(requests.Session):
+    """Sends the operator's headers to the export's own server, and to no other that it redirects to."""
+
+    def __init__(self, secret_headers: Headers) -> None:
+        super().__init__()
+        self._secret_headers = dict(secret_headers)
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        prepared = super().prepare_request(request)
+        prepared.headers.update(self._secret_headers)
+        return prepared
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """Called for each redirect. On its own, requests would remove only Authorization and Cookie."""
+        if self.should_strip_auth(response.url, prepared_request.url):  # type: ignore[no-untyped-call]
+            for name in self._secret_headers:
+                prepared_request.headers.pop(name, None)
+            self._secret_headers = {}
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+        prepared_request.headers.update(self._secret_headers)
+
+
+def _request(
+    url: str, conditions: dict[str, str], secret_headers: Headers, timeout: float, deadline: float
+) -> requests.Response:
     """Waits for the headers in a thread: a socket's timeout bounds neither name look-ups nor dripping headers."""
     headers = {"Accept-Encoding": "gzip", "User-Agent": f"gkm-updater/{__version__}", **conditions}
-    hooks = {"response": _skip_redirect_body}
-    reply = in_background(lambda: requests.get(url, headers=headers, stream=True, timeout=timeout, hooks=hooks))
+
+    def get() -> requests.Response:
+        with _Session(secret_headers) as session:
+            hooks = {"response": _skip_redirect_body}
+            return session.get(url, headers=headers, stream=True, timeout=timeout, hooks=hooks)
+
+    reply = in_background(get)
     try:
         return reply.result(deadline - time.monotonic())
     except TimeoutError:
@@ -115,8 +168,7 @@ def _check_status(status: int) -> None:
     cause = f"HTTP {status} {responses.get(status, '')}".strip()
     if status >= 500 or status in (408, 429):
         raise TransferFailed(cause)
-    way_out = "Check the credentials in the export's address." if status in (401, 403) else _CHECK_ADDRESS
-    raise TransferFailed(cause, way_out, permanent=True)
+    raise TransferFailed(cause, _CHECK_CREDENTIALS if status in (401, 403) else _CHECK_ADDRESS, permanent=True)
 
 
 def _interrupt(response: requests.Response) -> None:
