@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 from xml.sax.saxutils import escape
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from updater.errors import ExportRefused
 from updater.exports.gkm_xml import GkmXml
 from updater.exports.limits import MAX_RECORD_BYTES
+from updater.geokrety.record import to_document
 
 SHAPES = {
     "basic": '<geokret id="{id}" dist="{id}">{name}</geokret>',
@@ -79,3 +82,81 @@ def test_moves_after_the_last_record_count_one_by_one_against_the_size_limit():
     assert len(list(GkmXml(with_moves(3, MAX_RECORD_BYTES // 2)))) == 1
     with pytest.raises(ExportRefused, match="16 MiB"):
         list(GkmXml(with_moves(1, MAX_RECORD_BYTES + 2**20)))
+
+
+@pytest.mark.parametrize(
+    ("record", "said"),
+    [
+        (b'<geokret id="2">a\x13b</geokret>', r"U\+0013 at line 2, byte 80,042 "),
+        (b'<geokret id="2"><![CDATA[a\x13b]]></geokret>', r"U\+0013 at line 2, byte 80,051 "),
+        (b'<geokret id="2" waypoint="\x13"/>', r"U\+0013 at line 2, byte 80,051 "),
+        (b'<geokret id="2"><![CDATA[\xef\xbf\xbe]]></geokret>', r"U\+FFFE at line 2"),
+        (b'<geokret id="2">&#19;</geokret>', r"U\+0013 as a reference at line 2"),
+        (b'<geokret id="2">\xb3a</geokret>', "near line 2, column .* not valid in its encoding"),
+    ],
+)
+def test_text_that_xml_forbids_is_named_with_its_place_and_no_advice_to_try_again(record, said):
+    data = b'<gkxml><geokret id="1"/>' + b" " * 79_999 + b"\n" + record + b"</gkxml>"
+
+    with pytest.raises(ExportRefused, match=said) as refusal:
+        list(GkmXml(io.BytesIO(data)))
+
+    assert "try again" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_export_cut_inside_a_character_is_only_cut_short(encoding):
+    with pytest.raises(ExportRefused, match="cut short"):
+        list(GkmXml(io.BytesIO('<gkxml><geokret id="1">ŻŻ'.encode(encoding)[:-1])))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "<n{}/>",
+        '<move n{}=""/>',
+        '<geokret id="1" n{}=""/>',
+        "<geokret><n{}/></geokret>",
+        "<?n{} ?>",
+        '<a xmlns:n{}="u"/>',
+    ],
+)
+def test_names_of_every_kind_count_against_one_limit(part):
+    def with_names(names):
+        return io.BytesIO(f"<gkxml>{''.join(map(part.format, names))}</gkxml>".encode())
+
+    list(GkmXml(with_names(range(900))))
+    for names in (range(1001), ["x" * 1001]):
+        with pytest.raises(ExportRefused, match="over 1,000 different names"):
+            list(GkmXml(with_names(names)))
+
+
+ENDLESS_NAMES = """
+import itertools, resource
+from updater.geokrety.xml import GkmXml
+
+class Export:
+    parts = itertools.chain([b"<gkxml>"], (b"<n%d%s/>" % (n, b"x" * 990) for n in range(350_000)))
+    def read(self, _size):
+        return b"".join(itertools.islice(self.parts, 64))
+
+resource.setrlimit(resource.RLIMIT_DATA, (100 * 2**20,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+list(GkmXml(Export()))
+"""
+
+
+def test_350_000_long_element_names_are_refused_within_100_mib_and_five_seconds():
+    done = subprocess.run([sys.executable, "-c", ENDLESS_NAMES], capture_output=True, text=True, check=False)
+
+    assert "ExportRefused: The export has over 1,000 different names" in done.stderr
+
+
+def test_image_may_be_an_element_and_zero_zero_is_no_place():
+    data = b"""<gkxml><geokret id="1"><image>a.jpg</image><position latitude="0.00000" longitude="0.00000"/></geokret>
+        <geokret id="2"><position latitude="0.00000" longitude="18.5"/></geokret></gkxml>"""
+
+    held, on_the_equator = map(to_document, GkmXml(io.BytesIO(data)))
+
+    assert (held["image"], "location" in held) == ("a.jpg", False)
+    assert on_the_equator["location"] == {"lat": 0, "lon": 18.5}

@@ -25,9 +25,14 @@ def _number(text: str) -> int | None:
 
 def _reference(text: str) -> int | None:
     """0 stands for nobody."""
-    return _number(text) or None
+    return (int(text) if text.isdecimal() and len(text) <= 18 else _number(text)) or None
 
 
+# These fields have few different values, and a look-up is much quicker than a call.
+_code = lru_cache(maxsize=256)(_number)
+
+
+@lru_cache(maxsize=16)
 def _flag(text: str) -> bool | None:
     return _FLAGS.get(text.strip().lower())
 
@@ -45,9 +50,9 @@ _ATTRIBUTES: dict[str, tuple[str, Any]] = {
     "ownername": ("ownerName", normalise),
     "dist": ("distanceTraveledKm", _number),
     "owner_id": ("ownerId", _reference),
-    "type": ("type", _number),
+    "type": ("type", _code),
     "missing": ("missing", _flag),
-    "state": ("state", _number),
+    "state": ("state", _code),
     "last_pos_id": ("lastPositionId", _reference),
     "last_log_id": ("lastLogId", _reference),
     "date": ("lastMoveDate", _day),
@@ -57,7 +62,7 @@ _ATTRIBUTES: dict[str, tuple[str, Any]] = {
     "parked": ("parked", _flag),
     "holder_id": ("holderId", _reference),
     "holdername": ("holderName", normalise),
-    "places": ("places", _number),
+    "places": ("places", _code),
 }
 
 
@@ -69,15 +74,16 @@ def to_document(record: Mapping[str, str]) -> Document:
     # Recent exports give `missing` only when it is set.
     document: Document = {"id": geokret_id, "gkCode": gk_code(geokret_id), "missing": False}
     for attribute, text in record.items():
-        if rule := _ATTRIBUTES.get(attribute):
-            value = rule[1](text)
-            if value is not None:
-                document[rule[0]] = value
+        if attribute in _ATTRIBUTES:
+            field, read = _ATTRIBUTES[attribute]
+            if (value := read(text)) is not None:
+                document[field] = value
     if "lat" in record:
         try:
             latitude, longitude = float(record["lat"]), float(record["lon"])
         except (KeyError, ValueError):
             return document
-        if -90 <= latitude <= 90 and -180 <= longitude <= 180:
+        # Some exports give 0,0 for a GeoKret that somebody holds, and so has no place.
+        if -90 <= latitude <= 90 and -180 <= longitude <= 180 and (latitude or longitude):
             document["location"] = {"lat": latitude, "lon": longitude}
     return document

@@ -1,6 +1,7 @@
 """Streams the records of every XML shape that GeoKrety and GKM export, each as the basic export's attributes."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from lxml import etree
@@ -11,6 +12,10 @@ from updater.exports.limits import MAX_DEPTH, MAX_RECORD_BYTES, quote_start
 Record = dict[str, str]
 
 _CHUNK_BYTES = 64 * 1024
+# The parser keeps every different name for good. An export has about fifty, all short.
+_MAX_NAMES = _LONGEST_NAME = 1000
+# What XML forbids, as UTF-8. NUL is left out: it is what a half-written file holds.
+_FORBIDDEN = re.compile(rb"[\x01-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]")
 # Paths within a record. Each nested move has a distance too, so the whole path counts.
 _TEXTS = {
     ("name",): "name",
@@ -19,6 +24,7 @@ _TEXTS = {
     ("distancetravelled",): "dist",
     ("missing",): "missing",
     ("state",): "state",
+    ("image",): "image",
     ("waypoints", "waypoint"): "waypoint",
 }
 _ATTRIBUTES: dict[tuple[str, ...], dict[str, str]] = {
@@ -27,7 +33,7 @@ _ATTRIBUTES: dict[tuple[str, ...], dict[str, str]] = {
     ("position",): {"latitude": "lat", "longitude": "lon"},
 }
 # A `geokret` anywhere else, as in `moves`, is not a record.
-_PARENTS_OF_RECORDS = (["gkxml"], ["gkxml", "geokrety"])
+_PARENTS_OF_RECORDS = (["gkxml", "geokrety"], ["gkxml"])
 
 
 class GkmXml:
@@ -46,6 +52,7 @@ class GkmXml:
         try:
             while chunk:
                 parser.feed(chunk)
+                collector.note_names(*collector.finished)
                 self.dated = collector.dated
                 bytes_in_record = 0 if collector.finished or collector.ended_other else bytes_in_record + len(chunk)
                 collector.ended_other = False
@@ -59,8 +66,28 @@ class GkmXml:
                 chunk = self._stream.read(_CHUNK_BYTES)
             parser.close()
         except etree.XMLSyntaxError as error:
-            raise _malformed(error) if collector.has_root else collector.not_an_export() from None
+            if not collector.has_root:
+                raise collector.not_an_export() from None
+            raise self._bad_text(error, at_end=not chunk) or _malformed(error) from None
         yield from collector.finished
+
+    def _bad_text(self, error: etree.XMLSyntaxError, *, at_end: bool) -> ExportRefused | None:
+        """For faults in the text itself, which the same export will have again."""
+        remedy = "Have the export's source mend it; until then every load is refused."
+        line, column = error.position
+        # A file that is cut short may end in the middle of a character.
+        if error.code == etree.ErrorTypes.ERR_INVALID_ENCODING and not at_end:
+            return ExportRefused(
+                f"The export has bytes near line {line:,}, column {column:,} that are not valid in its encoding, which "
+                f"is UTF-8 unless its XML declaration names another. {remedy}"
+            )
+        if reference := re.search(r"invalid xmlChar value (\d+)", error.msg):
+            character, place = int(reference[1]), f"as a reference at line {line:,}, column {column:,}"
+        elif found := _find_forbidden(self._stream):
+            character, place = found
+        else:
+            return None
+        return ExportRefused(f"The export has the character U+{character:04X} {place}, which XML forbids. {remedy}")
 
 
 class _Collector:
@@ -79,6 +106,7 @@ class _Collector:
         # The length of the path at the open record, or 0 outside one.
         self._record_depth = 0
         self._text: list[str] = []
+        self._names: set[str] = set()
         self.data = self._text.append
 
     def doctype(self, name: str, *_: object) -> None:
@@ -99,11 +127,13 @@ class _Collector:
 
     def end(self, tag: str) -> None:
         if len(self._path) == self._record_depth:
-            self._record.setdefault("name", "".join(self._text))
+            record = self._record
+            if "name" not in record:
+                record["name"] = "".join(self._text)
             if self._details:
-                self._record.update(self._details)
+                record.update(self._details)
                 self._details.clear()
-            self.finished.append(self._record)
+            self.finished.append(record)
             self._record_depth = 0
         elif self._record_depth:
             if name := _TEXTS.get(tuple(self._path[self._record_depth :])):
@@ -115,14 +145,33 @@ class _Collector:
             self.ended_other = True
         self._path.pop()
 
+    def pi(self, target: str, _text: str) -> None:
+        self.note_names((target,))
+
+    def start_ns(self, prefix: str, uri: str) -> None:
+        self.note_names((prefix, uri))
+
     def close(self) -> None:
         pass
+
+    def note_names(self, *groups: Iterable[str]) -> None:
+        known = len(self._names)
+        self._names.update(*groups)
+        if len(self._names) == known:
+            return
+        if len(self._names) > _MAX_NAMES or max(map(len, self._names)) > _LONGEST_NAME:
+            raise ExportRefused(
+                f"The export has over {_MAX_NAMES:,} different names of elements and attributes, or one of over "
+                f"{_LONGEST_NAME:,} characters; no GKM export does. Check the URL."
+            )
 
     def not_an_export(self) -> ExportRefused:
         came = f"it starts with {quote_start(self._head)}" if self._head else "it is empty"
         return ExportRefused(f"This is not a GKM export: expected XML with a <gkxml> root, but {came}. Check the URL.")
 
     def _start_other(self, tag: str, attributes: Record) -> None:
+        if attributes or tag not in self._names:
+            self.note_names((tag,), attributes)
         if len(self._path) >= MAX_DEPTH:
             raise ExportRefused(
                 f"The export nests elements more than {MAX_DEPTH} deep; no GKM export does. Check the URL."
@@ -138,6 +187,21 @@ class _Collector:
             self.has_root, self.dated = True, attributes.get("update") or attributes.get("date")
         elif tag == "gkxml":
             raise ExportRefused("The export has a <gkxml> inside its <gkxml>; expected a single export.")
+
+
+def _find_forbidden(stream: IO[bytes]) -> tuple[int, str] | None:
+    """The first forbidden character in what has been read, and its place. Inside CDATA, the parser names neither."""
+    end, start, line = stream.tell(), 0, 1
+    stream.seek(0)
+    while start < end and (piece := stream.read(_CHUNK_BYTES)):
+        if not start and b"\0" in piece[:4]:
+            # UTF-16, where these bytes are parts of ordinary letters.
+            return None
+        if match := _FORBIDDEN.search(piece):
+            line += piece.count(b"\n", 0, match.start())
+            return ord(match[0].decode()), f"at line {line:,}, byte {start + match.start() + 1:,} of the file"
+        start, line = start + len(piece), line + piece.count(b"\n")
+    return None
 
 
 def _malformed(error: etree.XMLSyntaxError) -> ExportRefused:
