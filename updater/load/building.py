@@ -107,7 +107,7 @@ class Build:
         result = LoadResult("refused", previous_count=count_live(self.engine, self.family.last_live, accept_drop))
         self._converter = _converter(dataset)
         try:
-            records = Records(dataset, stream)
+            records = Records(dataset, stream, self.staged.mappings)
             if patch:
                 self._patch(records, stream, finish, result)
             else:
@@ -216,8 +216,10 @@ class Build:
         def after_batch() -> None:
             nonlocal shown
             self.lease.check()
-            self.progress.advance(stream.tell() - shown)
-            shown = stream.tell()
+            # The reader of CSV may look ahead and come back.
+            reached = max(shown, stream.tell())
+            self.progress.advance(reached - shown)
+            shown = reached
 
         return after_batch
 

@@ -49,7 +49,7 @@ class HashIndex:
         self.repeated = array("i")
         for row, value in enumerate(hashes):
             slot = value & mask
-            while (taken := slots[slot]) != NOT_FOUND:
+            while (taken := slots[slot]) >= 0:
                 if hashes[taken] == value:
                     self.repeated.append(taken)
                     break
@@ -58,7 +58,7 @@ class HashIndex:
 
     def find(self, value: int) -> int:
         slot = value & self._mask
-        while (row := self._slots[slot]) != NOT_FOUND and self._hashes[row] != value:
+        while (row := self._slots[slot]) >= 0 and self._hashes[row] != value:
             slot = (slot + 1) & self._mask
         return row
 

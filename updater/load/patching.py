@@ -1,5 +1,6 @@
 """Works out how an export differs from the live index, and writes only that to a clone of it."""
 
+import operator
 from array import array
 from collections.abc import Callable, Iterator
 from itertools import compress, islice
@@ -66,7 +67,7 @@ class Patch:
         fill(engine, clone, self._batches(), self._tally, after_batch)
         written, not_held = self._tally.split_sent(self._overruled)
         kept = bytearray(map(bool, self._unchanged_at))
-        gone = bytearray(position == 0 for position in self._unchanged_at)
+        gone = bytearray(map(operator.not_, kept))
         sent_too = sum(
             row != NOT_FOUND and kept[row] for row in map(live.by_id.find, set(self._tally.hashes.id_hashes))
         )
@@ -133,7 +134,7 @@ class Patch:
                 raise CannotPatch(f"{field!r} has a value of another kind than the type that the engine guessed for it")
             yield encoded
         self._tally.unsent = unchanged
-        removed = sum(not at and not rewritten for at, rewritten in zip(unchanged_at, is_rewritten, strict=True))
+        removed = unchanged_at.count(0) - sum(not at for at in compress(unchanged_at, is_rewritten))
         if new + removed >= _TOO_MANY * len(live):
             raise CannotPatch(f"{new + removed:,} records have changed or gone, of the {len(live):,} that are live")
 

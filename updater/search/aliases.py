@@ -138,7 +138,9 @@ def _index(name: str, description: Json) -> Index:
     if meta.index_name not in ("", name):
         meta = msgspec.structs.replace(meta, index_name=name, was_live=False, rolled_back=False, refused=False)
     aliases = frozenset(description.get("aliases", {}))
-    return Index(name, aliases, meta, raw_meta, description.get("settings", {}), mappings)
+    # A clone lists the settings that it was told to drop, as null.
+    settings = {key: value for key, value in description.get("settings", {}).items() if value is not None}
+    return Index(name, aliases, meta, raw_meta, settings, mappings)
 
 
 def update_meta(engine: Engine, index: Index, **changes: object) -> None:
