@@ -163,6 +163,16 @@ def test_rows_that_are_no_records_are_rejected_by_line_and_decide_no_type():
     assert "line 7 looks like a row of totals" in rejections[2]
 
 
+def test_footer_is_no_record():
+    documents, [rejection] = read(table(), "id|a|b\n1|2|3\n(1 row)\n")
+    assert (list(documents), "line 3 has no '|'" in rejection) == (["1"], True)
+
+
+def test_space_after_the_delimiter_is_dropped_only_where_it_is_layout():
+    assert read(table(), 'id, a, b\n1,"x, y", z\n')[0]["1"] == {"id": 1, "a": "x, y", "b": "z"}
+    assert read(table(), "id,a\n1, x\n2, y\n")[0]["1"] == {"id": 1, "a": " x"}
+
+
 def test_backslashes_between_tabs_are_escapes_only_in_the_text_format_of_copy():
     def labels(*cells, **fields):
         export = "id\tlabel\n" + "".join(f"{at}\t{cell}\n" for at, cell in enumerate(cells))

@@ -39,6 +39,18 @@ def test_id_key_alone_makes_a_dataset(define):
     assert (dataset.format, dataset.settings, dataset.mappings, dataset.transform) == ("json", {}, {}, None)
 
 
+def test_description_gives_ids_words_and_options_and_a_query_changes_no_hash(define, tmp_path):
+    description = {"idKey": ["shop", "sku"], "words": {"mirror": "the shop"}, "compare": {"a": {"ignoreCase": True}}}
+    before = define(dataset=description)
+    (tmp_path / "items/query.sql").write_text("SELECT 1")
+    after = define(dataset=None)
+
+    assert (after.id_key, after.id_keys, after.words.mirror) == ("shop", ("shop", "sku"), "the shop")
+    assert after.compare["a"].ignore_case
+    assert (before.query, after.query) == (None, tmp_path / "items/query.sql")
+    assert before.definition_hash == after.definition_hash
+
+
 def test_operators_folder_comes_first_and_hides_no_other(define, tmp_path):
     assert define("profiles").id_key == "sku"
     assert find_dataset("pharmacies", tmp_path).id_key == "identifier"
@@ -112,6 +124,14 @@ def test_hash_follows_each_file_and_nothing_else(define):
         ({"dataset": {"idkey": "id"}}, "unknown key 'idkey'"),
         ({"dataset": {"idKey": ""}}, "idKey must name"),
         ({"dataset": {"idKey": "id", "format": "xlsx"}}, "format is 'xlsx'"),
+        ({"dataset": {"idKey": ["a", 1]}}, "idKey must name"),
+        ({"dataset": {"idKey": "id", "delimiter": ";"}}, 'set "format": "csv"'),
+        ({"dataset": {"idKey": "id", "format": "csv", "encoding": "hex"}}, "encoding is 'hex'"),
+        ({"dataset": {"idKey": "id", "format": "csv", "delimiter": "tab"}}, "expected one character"),
+        ({"dataset": {"idKey": "id", "format": "csv", "dateOrder": ["dmy"]}}, "'dmy', 'mdy' or 'ymd'"),
+        ({"dataset": {"idKey": "id", "compare": {"a": {"ignorecase": True}}}}, "unknown field `ignorecase`"),
+        ({"dataset": {"idKey": "id", "compare": {"a": {"tolerance": -1}}}}, "expected 0 or more"),
+        ({"dataset": {"idKey": "id", "words": {"one": "product"}}}, 'words must give "one" and "many"'),
         ({"mapping": FIELDS}, "mapping.json: unknown key 'properties'"),
         ({"mapping": {"settings": []}}, "settings must be an object"),
         ({"mapping": {"settings": {"codec": "a", "index.codec": "b"}}}, "codec is given twice"),

@@ -3,6 +3,8 @@ import hashlib
 import os
 import socket
 import tempfile
+import threading
+import zipfile
 from dataclasses import replace
 from email.utils import formatdate
 from pathlib import Path
@@ -226,3 +228,44 @@ def test_full_temporary_disk_is_named(server, monkeypatch):
     with pytest.raises(ServiceError, match=r"No space left.*TMPDIR"):
         fetched(server.serve("/e", reply(b"[1]")))
     assert len(server.requests) == 1
+
+
+def test_headers_follow_a_redirect_only_within_the_exports_own_server(server):
+    headers = (("X-Api-Key", "key"), ("Cookie", "a=b"), ("Authorization", "Bearer token"))
+    with ExportServer() as other:
+        back = other.serve("/c", reply(status=302, headers={"Location": server.serve("/d", reply(BODY))}))
+        server.serve("/b", reply(status=302, headers={"Location": back}))
+        url = server.serve("/a", reply(status=302, headers={"Location": "/b"}))
+        with fetch(url, None, LIMITS, Progress(), headers) as download:
+            assert download.size == len(BODY)
+
+    sent = {each.path: [each.headers[name] for name, _ in headers] for each in server.requests + other.requests}
+    values = [value for _, value in headers]
+    assert sent == {"/a": values, "/b": values, "/c": [None] * 3, "/d": values}
+
+
+def test_pipe_is_read_when_its_writer_comes_late(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Timer(0.05, pipe.write_bytes, [BODY]).start()
+    assert fetched(pipe)[1] == BODY
+
+
+def test_pipe_that_nobody_writes_or_closes_times_out(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(ServiceError, match="EXPORT_TIMEOUT_SECONDS"):
+        fetched(pipe, deadline_seconds=0.05)
+    with pipe.open("r+b", buffering=0) as writer:
+        writer.write(BODY[:100])
+        with pytest.raises(ServiceError, match="EXPORT_TIMEOUT_SECONDS"):
+            fetched(pipe, deadline_seconds=0.05)
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [("[Content_Types].xml", r"workbook \(xlsx\).*as CSV"), ("export.csv", "a zip file. Publish the file inside")],
+)
+def test_workbook_is_told_from_another_zip_file(tmp_path, entry, words):
+    with zipfile.ZipFile(tmp_path / "export", "w") as archive:
+        archive.writestr(entry, "content")
+    with pytest.raises(ExportRefused, match=words):
+        fetched(tmp_path / "export")

@@ -145,6 +145,8 @@ class CsvRecords:
                         f"has too many cells: {len(row)}, under a header of {width}. "
                         f"Put quotes around a cell that holds {self._table.delimiter!r}"
                     )
+                elif len(row) == 1 and width > 2:
+                    unusable[at] = f"has no {self._table.delimiter!r}, so it is a note or a piece of a row. Correct it"
             blank = [""] * width
             table = [blank if at in unusable else (row + blank)[:width] for at, row in enumerate(table)]
         return list(zip(*table, strict=True)), unusable

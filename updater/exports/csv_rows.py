@@ -4,9 +4,10 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, compress, islice
+from operator import itemgetter
 from typing import IO, Any, NamedTuple
 
 from updater.errors import ExportRefused
@@ -34,7 +35,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 class Rows(NamedTuple):
     cells: list[list[str]]
     """No row is blank. A row may have more or fewer cells than the header."""
-    lines: list[int]
+    lines: Sequence[int]
     """The line on which each row starts."""
     is_last: bool = False
 
@@ -44,7 +45,7 @@ class _Header(NamedTuple):
     delimiter: str
     cells: list[str]
     is_padded: bool
-    """Whether a space follows each delimiter, here and in the next row."""
+    """Whether the file puts a space after its delimiters."""
 
 
 def plain_name(name: str) -> str:
@@ -86,39 +87,57 @@ class CsvTable:
 
     def _batches(self) -> Iterator[tuple[Rows, bool]]:
         """Each with whether its last row ends the export, with no line end."""
-        rows, line, header = Rows([], []), 0, self._header.cells
-        # All the lines that the reader was given since it last finished a row, and what is in them.
-        unfinished = {"characters": 0, "delimiters": 0}
-        is_new_block, last_block = False, ""
+        header, to_skip = self._header.cells, self._header.row_number + 1
+        for (cells, lines, _), last_line in self._parsed():
+            cells, lines, to_skip = cells[to_skip:], lines[to_skip:], max(to_skip - len(cells), 0)
+            ends_inside_a_line = bool(cells) and not last_line.endswith(("\n", "\r"))
+            # Files that were joined repeat their header.
+            if header in cells or not (all(cells) and all(map(str.strip, map(itemgetter(0), cells)))):
+                kept = [bool("".join(row).strip()) and row != header for row in cells]
+                cells, lines = list(compress(cells, kept)), list(compress(lines, kept))
+                ends_inside_a_line = ends_inside_a_line and kept[-1]
+            yield Rows(cells, lines), ends_inside_a_line
 
-        def blocks_of_lines() -> Iterator[Iterable[str]]:
-            nonlocal is_new_block, last_block
-            for last_block in self._blocks():
-                if not is_new_block:
-                    unfinished.update(characters=0, delimiters=0)
-                unfinished["characters"] += len(last_block)
-                unfinished["delimiters"] += last_block.count(self.delimiter)
-                if unfinished["characters"] > MAX_RECORD_BYTES + _CHUNK_BYTES or unfinished["delimiters"] > MAX_VALUES:
-                    raise _too_large(line + 1)
-                is_new_block = True
-                yield io.StringIO(last_block, newline="")
+    def _parsed(self) -> Iterator[tuple[Rows, str]]:
+        """All rows, with the last line of each batch. A row that goes on in the next block waits for it."""
+        line, text, tried = 1, "", 0
+        for block in chain(self._blocks(), [""]):
+            text += block
+            # A long row is tried again only when it has grown by a part, so that it is not parsed hundreds of times.
+            if block and len(text) - tried < min(tried, MAX_VALUES // 2):
+                continue
+            if len(text) > MAX_VALUES and self._is_too_large(text):
+                raise _too_large(line)
+            lines = io.StringIO(text, newline="").readlines()
+            rows, used = self._parse(lines, line)
+            if rows.cells:
+                yield rows, lines[used - 1]
+            line, text = line + used, "".join(lines[used:])
+            tried = len(text)
+        if text:
+            raise _cut_short(f"a quote in the row at line {line:,} is never closed")
 
-        reader = csv.reader(chain.from_iterable(blocks_of_lines()), strict=True, **self._dialect())
+    def _is_too_large(self, text: str) -> bool:
+        """The text starts with one long row, and has little after it."""
+        pieces = text.count(self.delimiter) + _count_line_ends(text)
+        return pieces > MAX_VALUES or len(text) > MAX_RECORD_BYTES + MAX_VALUES
+
+    def _parse(self, lines: list[str], first_line: int) -> tuple[Rows, int]:
+        """The whole rows in these lines, and how many lines they take."""
+        with suppress(csv.Error):
+            cells = list(csv.reader(lines, strict=True, **self._dialect()))
+            if len(cells) == len(lines):
+                return Rows(cells, range(first_line, first_line + len(lines))), len(lines)
+        reader, cells, starts, used = csv.reader(lines, strict=True, **self._dialect()), [], [], 0
         try:
-            for _ in islice(reader, self._header.row_number + 1):
-                line = reader.line_num
             for row in reader:
-                if is_new_block:
-                    yield rows, False
-                    rows, is_new_block = Rows([], []), False
-                # Files that were joined repeat their header.
-                if is_kept := row and (row[0].strip() or "".join(row).strip()) and row != header:
-                    rows.cells.append(row)
-                    rows.lines.append(line + 1)
-                line = reader.line_num
+                cells.append(row)
+                starts.append(first_line + used)
+                used = reader.line_num
         except csv.Error as error:
-            raise _bad_quotes(error, line + 1) from error
-        yield rows, bool(rows.cells and is_kept) and not last_block.endswith(("\n", "\r"))
+            if "end of data" not in str(error):
+                raise _bad_quotes(first_line + used) from error
+        return Rows(cells, starts), used
 
     def _dialect(self) -> dict[str, Any]:
         quoting = csv.QUOTE_MINIMAL if self._quoting == "quotes" else csv.QUOTE_NONE
@@ -231,17 +250,20 @@ def _find_header(head: str, dataset: Dataset) -> _Header:
     )
 
 
-def _first_rows(head: str, delimiter: str) -> Iterator[_Header]:
+def _first_rows(head: str, delimiter: str) -> list[_Header]:
     def parsed(**options: Any) -> list[list[str]]:
         return list(islice(csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, **options), MAX_TITLE_ROWS))
 
+    def has_space(row: list[str]) -> bool:
+        return any(cell.startswith(" ") for cell in row[1:])
+
+    # Spaces after the delimiters are layout if the header and most rows have them. Otherwise they belong to the cells.
     rows = parsed()
-    if not any(cell.startswith(" ") for row in rows for cell in row[1:2]):
-        return (_Header(number, delimiter, row, False) for number, row in enumerate(rows))
-    # Only a space after the first delimiter of every row is layout; any other belongs to its cell.
-    wide = [row for row in rows if _filled(row) > 1 and not row[0].startswith("#")]
-    is_padded = all(row[1].startswith(" ") for row in wide)
-    return (_Header(number, delimiter, row, is_padded) for number, row in enumerate(parsed(skipinitialspace=is_padded)))
+    spaced = [has_space(row) for row in rows if _filled(row) > 1]
+    if 2 * sum(spaced) <= len(spaced):
+        return [_Header(number, delimiter, row, False) for number, row in enumerate(rows)]
+    pairs = zip(parsed(skipinitialspace=True), rows, strict=False)
+    return [_Header(number, delimiter, row, has_space(as_typed)) for number, (row, as_typed) in enumerate(pairs)]
 
 
 def _widest(candidates: list[_Header]) -> _Header | None:
@@ -285,9 +307,7 @@ def _count_line_ends(text: str) -> int:
     return text.count("\n") + text.count("\r") - text.count("\r\n") if "\r" in text else text.count("\n")
 
 
-def _bad_quotes(error: csv.Error, line: int) -> ExportRefused:
-    if "end of data" in str(error):
-        return _cut_short(f"a quote in the row at line {line:,} is never closed")
+def _bad_quotes(line: int) -> ExportRefused:
     return ExportRefused(
         f"The export has text after a closing quote in the row at line {line:,}. Double each quote inside a quoted "
         'cell, or add "quoting": "none" to dataset.json if quotes are plain text in this file.'
@@ -303,5 +323,5 @@ def _cut_short(sign: str) -> ExportRefused:
 def _too_large(line: int) -> ExportRefused:
     return ExportRefused(
         f"In the export, the row at line {line:,} takes more than {MAX_RECORD_BYTES // 2**20} MiB or "
-        f"{MAX_VALUES:,} cells, the limit for one record. Look there for a quote that is never closed."
+        f"{MAX_VALUES:,} cells or lines, the limit for one record. Look there for a quote that is never closed."
     )

@@ -64,10 +64,17 @@ def element_end(data: bytes, start: int) -> int | None:
     return None
 
 
-def likely_last_separator(data: bytes) -> int | None:
-    """Where the last comma between two top-level objects seems to be. Braces inside strings can mislead it."""
+def only_brackets(data: bytes) -> bytes:
+    return data.translate(None, _ALL_BUT_BRACKETS)
+
+
+def likely_last_separator(data: bytes, brackets: bytes | None = None) -> int | None:
+    """Where the last comma between two top-level objects seems to be. Braces inside strings can mislead it.
+
+    Giving `only_brackets(data)` saves two passes over the data.
+    """
     end = len(data)
-    depth = data.count(b"{") - data.count(b"}")
+    depth = (brackets or data).count(b"{") - (brackets or data).count(b"}")
     for _ in range(_MAX_GUESSES):
         comma = data.rfind(b"},", 0, end) + 1
         if not comma:

@@ -13,6 +13,7 @@ from updater.exports.json_boundaries import (
     element_end,
     likely_last_separator,
     looks_shallow,
+    only_brackets,
     scalar_end,
 )
 from updater.exports.json_errors import (
@@ -123,11 +124,12 @@ class Cursor:
         if len(self._pending) > LONG_BYTES:
             return []
         # A wrong guess does no harm: only a run of whole elements parses as an array.
-        comma = likely_last_separator(self._pending)
-        if comma is None or not looks_shallow(run := self._pending[:comma]):
+        brackets = only_brackets(self._pending)
+        comma = likely_last_separator(self._pending, brackets)
+        if comma is None or not looks_shallow(brackets):
             return []
         try:
-            elements: list[object] = decode_array(b"[%b]" % run)
+            elements: list[object] = decode_array(b"[%b]" % self._pending[:comma])
         except UNREADABLE:
             return []
         self.count += len(elements)

@@ -45,7 +45,6 @@ class Records:
     def __init__(self, dataset: Dataset, stream: IO[bytes], mappings: dict[str, Any] | None = None) -> None:
         self.left_out = 0
         """How many records the transform has skipped so far."""
-        self.reading_key = b""
         self._dataset = dataset
         self._transform = dataset.transform
         # Most ids are one top-level field, which is worth a short cut.
@@ -75,14 +74,11 @@ class Records:
     def convert(self, position: int, raw: object) -> Usable | Rejection | None:
         """None if the transform leaves the record out. May change `raw` in place, and may raise ExportRefused."""
         if not isinstance(raw, dict):
-            if isinstance(raw, BadRow):
-                return Rejection(position, self._id(self._id_parts(raw.record)), raw.reason)
-            return Rejection(position, None, "it is not an object")
-        if self._transform is None:
-            document = raw
-            document_id = id_text(raw.get(self._plain_key)) if self._plain_key else self._id(self._id_parts(raw))
-        else:
-            given = self._id_parts(raw)
+            return self._not_a_record(position, raw)
+        key, document = self._plain_key, raw
+        # The transform may drop the id, or move it.
+        given: Any = raw.get(key) if key else self._id_parts(raw)
+        if self._transform:
             try:
                 transformed = self._transform(raw)
             except Exception as error:
@@ -93,7 +89,8 @@ class Records:
             if not isinstance(transformed, dict):
                 return Rejection(position, self._id(given), "the transform returned no object")
             document = transformed
-            document_id = self._id(self._id_parts(document, given))
+            given = document.get(key, given) if key else self._id_parts(document, given)
+        document_id = id_text(given) if key else self._id(given)
         if position == 1:
             _refuse_engine_dump(document, document_id)
         if document_id is None:
@@ -109,8 +106,14 @@ class Records:
     def _id_parts(self, record: dict[str, Any], defaults: Iterable[object] = repeat(None)) -> list[object]:
         return list(map(value_at, repeat(record), self._dataset.id_keys, defaults))
 
-    def _id(self, parts: list[object]) -> str | None:
-        return joined_id(parts, self._dataset.id_separator)
+    def _id(self, given: Any) -> str | None:
+        """From the value of a plain key, or else from the list of the id's parts."""
+        return id_text(given) if self._plain_key else joined_id(given, self._dataset.id_separator)
+
+    def _not_a_record(self, position: int, raw: object) -> Rejection:
+        if isinstance(raw, BadRow):
+            return Rejection(position, joined_id(self._id_parts(raw.record), self._dataset.id_separator), raw.reason)
+        return Rejection(position, None, "it is not an object")
 
 
 def _reader(dataset: Dataset, stream: IO[bytes], mappings: dict[str, Any]) -> Iterable[object]:

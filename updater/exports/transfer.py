@@ -116,8 +116,9 @@ def http_transfer(
 class _Session(requests.Session):
     """Sends the operator's headers to the export's own server, and to no other that it redirects to."""
 
-    def __init__(self, secret_headers: Headers) -> None:
+    def __init__(self, url: str, secret_headers: Headers) -> None:
         super().__init__()
+        self._url = url
         self._secret_headers = dict(secret_headers)
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
@@ -127,12 +128,11 @@ class _Session(requests.Session):
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         """Called for each redirect. On its own, requests would remove only Authorization and Cookie."""
-        if self.should_strip_auth(response.url, prepared_request.url):  # type: ignore[no-untyped-call]
-            for name in self._secret_headers:
-                prepared_request.headers.pop(name, None)
-            self._secret_headers = {}
+        for name in self._secret_headers:
+            prepared_request.headers.pop(name, None)
         super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
-        prepared_request.headers.update(self._secret_headers)
+        if not self.should_strip_auth(self._url, prepared_request.url):  # type: ignore[no-untyped-call]
+            prepared_request.headers.update(self._secret_headers)
 
 
 def _request(
@@ -142,7 +142,7 @@ def _request(
     headers = {"Accept-Encoding": "gzip", "User-Agent": f"gkm-updater/{__version__}", **conditions}
 
     def get() -> requests.Response:
-        with _Session(secret_headers) as session:
+        with _Session(url, secret_headers) as session:
             hooks = {"response": _skip_redirect_body}
             return session.get(url, headers=headers, stream=True, timeout=timeout, hooks=hooks)
 
