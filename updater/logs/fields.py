@@ -21,26 +21,31 @@ _PATHS_BY_TYPE = {
     "date": ["@timestamp", "cause.since"],
     "text": ["message", "note", "error.stack_trace", "load.reason", "cause.summary"],
     "keyword": [
-        *("alias", "dataset", "recordId", "gkCode", "unsyncFields", "causes"),
+        *("alias", "dataset", "recordId", "unsyncFields", "causes"),
         *("log.level", "log.logger", "service.name", "service.version", "service.environment", "host.name"),
-        *("event.action", "event.id", "event.reason", "error.type", "alert.name", "alert.severity", "monitor.state"),
-        *_under("database", COMPARABLE_FIELDS),
-        *_under("gkm", COMPARABLE_FIELDS),
+        *("event.action", "event.id", "event.reason", "error.type", "alert.name", "alert.severity"),
+        *_under("monitor", ("outcome", "state", "trend")),
         *_under("roll", ("outcome", "notCompared", "state", "trend")),
         *_under("load", ("outcome", "index", "mode")),
         *_under("cause", ("id", "kind", "field")),
     ],
     "long": [
-        *("rollId", "geokretyId", "event.duration", "cause.count", "cause.accepted"),
+        *("rollId", "monitor.rollId", "event.duration", "cause.count", "cause.accepted"),
         *_under("roll", ("rollId", "analyzed", "sync", "pending", "unsync", "different", "missing", "extra")),
         *_under("roll", ("duplicates", "nullKeys", "accepted", "new", "healed", "previousUnsync")),
-        *_under("roll.fields", COMPARABLE_FIELDS),
         *_under("load", ("count", "previousCount", "duplicates", "rejected", "added", "changed", "removed", "leftOut")),
         *_under("monitor", ("checked", "skipped", "failed", "resynced", "stuck", "repairsRequested")),
     ],
 }
+# Kept for compatibility: the names that only GeoKrety's lines have.
+_GEOKRETY_PATHS_BY_TYPE = {
+    "keyword": ["gkCode", *_under("database", COMPARABLE_FIELDS), *_under("gkm", (*COMPARABLE_FIELDS, "id"))],
+    "long": ["geokretyId", *_under("roll.fields", COMPARABLE_FIELDS)],
+}
 # Each field's type, by its dotted path.
-FIXED_FIELDS = {path: kind for kind, paths in _PATHS_BY_TYPE.items() for path in paths}
+FIXED_FIELDS = {
+    path: kind for kind, paths in (*_PATHS_BY_TYPE.items(), *_GEOKRETY_PATHS_BY_TYPE.items()) for path in paths
+}
 
 
 class _Roll(msgspec.Struct):

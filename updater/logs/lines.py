@@ -74,13 +74,14 @@ def log_failure(logger: logging.Logger, error: BaseException) -> None:
 
 
 class JsonLines(MsgspecFormatter):
-    def __init__(self, environment: str, alias: str) -> None:
+    def __init__(self, environment: str, alias: str, dataset: str = "") -> None:
         super().__init__()
         self._alias = alias
         self._constant = {
             "service": {"name": "updater", "version": __version__, "environment": environment},
             "host": {"name": socket.gethostname()},
             "alias": alias,
+            **({"dataset": dataset} if dataset else {}),
         }
 
     def format(self, record: logging.LogRecord) -> str:
@@ -91,7 +92,7 @@ class JsonLines(MsgspecFormatter):
 
     def add_fields(self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]) -> None:
         given = record.__dict__
-        fields = _with_field_names(given.get("fields", {}))
+        fields = with_field_names(given.get("fields", {}))
         if identity := given.get("identity"):
             named = repr((self._alias, given["action"], identity)).encode()
             record.event_id = hashlib.blake2b(named, digest_size=16).hexdigest()
@@ -108,12 +109,12 @@ class JsonLines(MsgspecFormatter):
             log_data["error"] = {**fields.get("error", {}), "stack_trace": message_dict["exc_info"]}
 
 
-def _with_field_names(fields: Mapping[str, Any]) -> dict[str, Any]:
+def with_field_names(fields: Mapping[str, Any]) -> dict[str, Any]:
     renamed: dict[str, Any] = {}
     for key, value in fields.items():
         name = field_name(key) if isinstance(key, str) else key
         # With both `a.b` and `a_b`, the first becomes `a_b_`.
         while name != key and (name in fields or name in renamed):
             name += "_"
-        renamed[name] = _with_field_names(value) if isinstance(value, dict) else value
+        renamed[name] = with_field_names(value) if isinstance(value, dict) else value
     return renamed
