@@ -6,7 +6,6 @@ rule_files:
   - rules.yml
 
 scrape_configs:
-  # GkmServiceDown in rules.yml looks for this job's name.
   - job_name: gkm-updater
     static_configs:
       - targets: ["updater:8081"]

@@ -6,9 +6,9 @@ tests:
   - name: newly stuck cases fire one alert, and old ones do not
     interval: 1m
     input_series:
-      - series: gkm_newly_stuck_geokrety{instance="a"}
-        values: 0 12 0
-      - series: gkm_stuck_geokrety{instance="a"}
+      - series: gkm_alert_firing{instance="a",alert="GkmCasesStuck"}
+        values: 0 1 0
+      - series: gkm_stuck_records{instance="a"}
         values: 40 52 52
     alert_rule_test:
       - {eval_time: 0m, alertname: GkmCasesStuck, exp_alerts: []}
@@ -17,7 +17,7 @@ tests:
         exp_alerts:
           - exp_labels: {service: gkm-updater, severity: warning, instance: a}
             exp_annotations:
-              summary: 12 GeoKrety became stuck in the last day; `updater unsync` lists them.
+              summary: Cases became stuck in the last day; `updater unsync --state stuck` lists them.
       - {eval_time: 2m, alertname: GkmCasesStuck, exp_alerts: []}
 
   - name: a refused export fires through an outage, until one is accepted
@@ -51,7 +51,7 @@ tests:
         exp_alerts:
           - exp_labels: {service: gkm-updater, severity: warning, instance: a}
             exp_annotations:
-              summary: The export was older than EXPORT_MAX_AGE_HOURS when fetched; check that GKM still rewrites it.
+              summary: The export was older than EXPORT_MAX_AGE_HOURS when fetched; check that its source still rewrites it.
       - {eval_time: 2m, alertname: GkmExportStale, exp_alerts: []}
 
   - name: a rollback fires until its hold ends
@@ -99,33 +99,59 @@ tests:
               summary: A roll was due 2h 1m 0s ago; see `updater status`.
       - {eval_time: 3h20m, alertname: GkmRollOverdue, exp_alerts: []}
 
-  - name: a restart is no death, and five silent minutes are
+  - name: an older export and rising drift fire while the service says so
     interval: 1m
     input_series:
-      - series: up{job="gkm-updater",instance="a"}
-        values: 1 0 0 1 0x5 1
-      - series: up{job="other",instance="b"}
-        values: 0x10
+      - series: gkm_alert_firing{instance="a",alert="GkmExportOlder"}
+        values: 0 1 0
+      - series: gkm_alert_firing{instance="a",alert="GkmDriftRising"}
+        values: 0 1 stale _x20 0
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: GkmExportOlder
+        exp_alerts:
+          - exp_labels: {service: gkm-updater, severity: warning, instance: a}
+            exp_annotations:
+              summary: The live export is dated before the one that it replaced; check its source.
+      - {eval_time: 2m, alertname: GkmExportOlder, exp_alerts: []}
+      - {eval_time: 0m, alertname: GkmDriftRising, exp_alerts: []}
+      - eval_time: 20m
+        alertname: GkmDriftRising
+        exp_alerts:
+          - exp_labels: {service: gkm-updater, severity: warning, instance: a}
+            exp_annotations:
+              summary: The unsync count has risen by DRIFT_ALERT_SHARE of the rows; `updater causes` says why.
+      - {eval_time: 23m, alertname: GkmDriftRising, exp_alerts: []}
+
+  - name: a restart or a new pod is not down, and five silent minutes are, under any job label
+    interval: 1m
+    input_series:
+      - series: gkm_updater_info{job="shop/updater",instance="pod-1",environment="live",alias="products"}
+        values: 1 stale
+      - series: gkm_updater_info{job="shop/updater",instance="pod-2",environment="live",alias="products"}
+        values: _ _ _ 1 stale _x5 1
+      - series: gkm_updater_info{job="kubernetes-pods",instance="pod-3",environment="live",alias="orders"}
+        values: 1x10
     alert_rule_test:
       - {eval_time: 2m, alertname: GkmServiceDown, exp_alerts: []}
       - {eval_time: 8m, alertname: GkmServiceDown, exp_alerts: []}
       - eval_time: 9m
         alertname: GkmServiceDown
         exp_alerts:
-          - exp_labels: {service: gkm-updater, severity: critical, job: gkm-updater, instance: a}
+          - exp_labels: {service: gkm-updater, severity: critical, environment: live, alias: products}
             exp_annotations:
               summary: The updater does not answer Prometheus; check its container and ADMIN_PORT.
       - {eval_time: 10m, alertname: GkmServiceDown, exp_alerts: []}
 
-  - name: a service that has vanished from discovery is dead too
+  - name: a service that never answered is down too
     interval: 1m
     input_series:
-      - series: up{job="gkm-updater",instance="a"}
-        values: 1 stale
+      - series: up{job="anything",instance="a"}
+        values: 0x6
     alert_rule_test:
       - eval_time: 6m
         alertname: GkmServiceDown
         exp_alerts:
-          - exp_labels: {service: gkm-updater, severity: critical, job: gkm-updater}
+          - exp_labels: {service: gkm-updater, severity: critical}
             exp_annotations:
               summary: The updater does not answer Prometheus; check its container and ADMIN_PORT.

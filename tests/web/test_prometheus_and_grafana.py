@@ -10,6 +10,7 @@ from tests.support.prometheus import DEPLOY, program, scraping
 from tests.support.service import spawned
 from tests.support.world import wait_for
 from updater.alerts import ALERT_NAMES
+from updater.reports.drift import Drift
 from updater.reports.firing import Symptoms, firing
 from updater.settings import Settings
 
@@ -36,7 +37,7 @@ def test_the_configuration_is_valid_and_every_rule_passes_its_tests():
 
 def test_the_rules_are_the_services_own_alerts_with_an_overdue_roll_and_a_dead_service():
     assert [rule["alert"] for rule in RULES] == [*ALERT_NAMES, "GkmRollOverdue", "GkmServiceDown"]
-    everything = Symptoms(newly_stuck=1, refusal="", export_age=10**6, held_since="then", failed_runs=3)
+    everything = Symptoms(1, "", 10**6, "then", failed_runs=3, older_by=1, drift=Drift(2, 0, 0, 9, rose_at=1))
     severities = {alert.name: alert.severity for alert in firing(everything, Settings())}
     assert {rule["alert"]: rule["labels"]["severity"] for rule in RULES[:-2]} == severities
 
@@ -81,6 +82,7 @@ def test_a_real_prometheus_scrapes_the_service_and_answers_every_panel_and_rule(
         assert shown["Unsync over time", "found by the roll"] == shown["Unsync over time", "still unsync"] == 4
         assert [shown["By verdict", verdict] for verdict in ("different", "missing", "extra")] == [2, 1, 1]
         assert shown["By field", "name"] == 2
+        assert [legend for title, legend in shown if title == "Health"] == ["drift"]
 
         for rule in RULES:
             selectors = re.findall(r"\b(?:gkm_\w+|up\b)(?:{[^}]*})?", rule["expr"])
