@@ -134,6 +134,7 @@ def _history(services: Services, names: dict[str, Any]) -> tuple[list[dict[str, 
             "reason": run[-1]["event"].get("reason"),
             "rollId": run[-1].get("rollId"),
             "message": run[-1]["message"],
+            "values": _values(run[-1], services.hooks.mirror_side),
             "times": len(run),
             "until": run[0]["@timestamp"],
         }
@@ -142,7 +143,14 @@ def _history(services: Services, names: dict[str, Any]) -> tuple[list[dict[str, 
     return changes[:_CHANGES_SHOWN], len(changes) > _CHANGES_SHOWN or len(lines) == _LINES_READ
 
 
+def _values(line: dict[str, Any], mirror_side: str) -> list[dict[str, str | None]]:
+    """Of the fields that the line is about. Only a line that reports a difference has both sides."""
+    database, mirror = line.get("database", {}), line.get(mirror_side, {})
+    return [
+        {"field": field, "database": database.get(field), "mirror": mirror.get(field)}
+        for field in line.get("unsyncFields", ())
+    ]
+
+
 def _content(line: dict[str, Any], mirror_side: str) -> object:
-    fields = line.get("unsyncFields", ())
-    values = [line.get(side, {}).get(field) for side in ("database", mirror_side) for field in fields]
-    return line["event"]["action"], line["event"].get("reason"), fields, values
+    return line["event"]["action"], line["event"].get("reason"), _values(line, mirror_side)

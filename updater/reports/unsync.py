@@ -1,8 +1,10 @@
 """Today's unsync records."""
 
+import contextlib
 import unicodedata
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import msgspec
@@ -10,12 +12,17 @@ from msgspec import UNSET, UnsetType
 
 from updater.clock import iso
 from updater.compare.keys import Key
+from updater.errors import UsageError
+from updater.reconcile.case_sets import CaseSet, Remainder
 from updater.reconcile.cases import Case
 from updater.reconcile.hooks import Hooks, default_hooks
 from updater.reconcile.results import CauseCount
+from updater.reconcile.state import SyncState
 from updater.services import Services
 
-STATES = ("open", "repair-requested", "stuck", "accepted")
+# Stands for every state but `accepted`.
+UNACCEPTED = "unaccepted"
+STATES = ("open", "repair-requested", "stuck", "accepted", UNACCEPTED)
 # Letters that have no accent to take off, as people type them without their keyboard.
 _PLAIN_LETTERS = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
@@ -101,7 +108,7 @@ class Filter:
         return (
             (not self.field or self.field in case.measures)
             and self.reason in (None, case.verdict)
-            and self.state in (None, case.state)
+            and self.state in (None, case.state, None if case.accepted else UNACCEPTED)
             and (not self.cause or any(case.faults[measure].cause == self.cause for measure in case.measures))
             and (not self.text or _searchable(self.text) in _searchable(_texts(case, hooks or default_hooks())))
         )
@@ -128,26 +135,68 @@ def _searchable(text: str) -> str:
 
 
 def list_unsync(services: Services, wanted: Filter) -> Iterator[Unsync]:
-    """In order of id, streamed."""
+    """In order of id, streamed. A record whose id is the searched text comes first."""
     return (Unsync.of(case, services.hooks) for case in _matching(services, wanted))
 
 
-def page_of_unsync(services: Services, wanted: Filter, offset: int, limit: int, after: Key | None = None) -> Page:
-    """With `after`, the page starts behind that key, so cases that close meanwhile make it skip none."""
-    if wanted == Filter(cause=wanted.cause):
-        with services.explaining_redis():
-            services.check_redis_owner()
-            if counted := services.state.count_cases(wanted.cause, after):
-                total, skipped = counted
-                cases = services.state.case_page(skipped + offset, limit, wanted.cause)
-                return Page(total, skipped + offset, limit, [Unsync.of(case, services.hooks) for case in cases])
-    total, skipped, cases = 0, 0, []
+def page_of_unsync(
+    services: Services, wanted: Filter, offset: int, limit: int, after: Key | None = None, before: Key | None = None
+) -> Page:
+    """The page starts behind `after`, or ends ahead of `before`, so cases that close meanwhile make it skip none."""
+    with services.explaining_redis():
+        services.check_redis_owner()
+        if (selected := _set_of(services.state, wanted)) is None:
+            total, start, cases = _scanned_page(services, wanted, offset, limit, after, before)
+        else:
+            if before is not None:
+                start = max(0, selected.count_before(before) - limit)
+            else:
+                start = offset + (0 if after is None else selected.count_before(after, inclusive=True))
+            total, cases = selected.count(), services.state.read(selected.keys(start, limit))
+    return Page(total, start, limit, [Unsync.of(case, services.hooks) for case in cases])
+
+
+def exact_key(hooks: Hooks, wanted: Filter) -> Key | None:
+    """The id that the searched text is, if it can be one."""
+    with contextlib.suppress(UsageError):
+        return hooks.parse_key(wanted.text) if wanted.text else None
+    return None
+
+
+def _set_of(state: SyncState, wanted: Filter) -> CaseSet | Remainder | None:
+    """None when only reading every case can tell which are wanted."""
+    every, accepted = CaseSet(state, state.keys.cases), CaseSet(state, state.keys.accepted)
+    if wanted.cause and wanted == Filter(cause=wanted.cause) and state.has_cause_sets():
+        return CaseSet(state, state.keys.cause + wanted.cause)
+    sets: dict[Filter, CaseSet | Remainder] = {
+        Filter(): every,
+        Filter(state="accepted"): accepted,
+        Filter(state=UNACCEPTED): Remainder(every, accepted),
+    }
+    return sets.get(wanted)
+
+
+def _scanned_page(
+    services: Services, wanted: Filter, offset: int, limit: int, after: Key | None, before: Key | None
+) -> tuple[int, int, list[Case]]:
+    """The total, the page's offset, and its cases."""
+    exact = exact_key(services.hooks, wanted)
+
+    def place(key: Key) -> tuple[bool, Key]:
+        return key != exact, key
+
+    total = start = 0
+    cases: deque[Case] = deque(maxlen=limit)
     for total, case in enumerate(_matching(services, wanted), 1):
-        if after is not None and case.key <= after:
-            skipped = total
-        elif offset < total - skipped <= offset + limit:
+        if before is not None:
+            if place(case.key) < place(before) or len(cases) < limit:
+                cases.append(case)
+                start = total - len(cases)
+        elif after is not None and place(case.key) <= place(after):
+            start = total
+        elif offset < total - start <= offset + limit:
             cases.append(case)
-    return Page(total, skipped + offset, limit, [Unsync.of(case, services.hooks) for case in cases])
+    return total, start if before is not None else start + offset, list(cases)
 
 
 def comparable_fields(services: Services) -> Sequence[str]:
@@ -189,6 +238,9 @@ def list_causes(services: Services, limit: int | None = None) -> list[CauseCount
 
 
 def _matching(services: Services, wanted: Filter) -> Iterator[Case]:
+    hooks, state, exact = services.hooks, services.state, exact_key(services.hooks, wanted)
     with services.explaining_redis():
         services.check_redis_owner()
-        yield from (case for case in services.state.cases(wanted.cause) if wanted.matches(case, services.hooks))
+        if exact is not None and (named := state.case(exact)) and replace(wanted, text=None).matches(named, hooks):
+            yield named
+        yield from (case for case in state.cases(wanted.cause) if case.key != exact and wanted.matches(case, hooks))

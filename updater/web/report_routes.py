@@ -1,21 +1,28 @@
 """What `status`, `rolls`, `causes`, `unsync` and `explain` print, over HTTP."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import AfterValidator
 
 from updater.clock import iso
 from updater.compare.keys import Key
 from updater.compare.verdicts import PRESENCE, UNSYNC_VERDICTS
 from updater.errors import UpdaterError, UsageError
+from updater.jobs.accepting import Listed, list_acceptances
 from updater.jobs.scheduler import Scheduler
 from updater.reconcile.hooks import no_rolls
 from updater.reconcile.results import CauseCount
 from updater.reports.explain import Explanation, explain
 from updater.reports.knowledge import Knowledge
-from updater.reports.status import Status, read_status, recent_rolls, unavailable
-from updater.reports.unsync import STATES, Filter, Page, list_causes, page_of_unsync
+from updater.reports.plain_text import csv_parts
+from updater.reports.rolls import roll_history
+from updater.reports.status import Status, read_status, unavailable
+from updater.reports.unsync import STATES, Filter, Page, csv_table, list_causes, list_unsync, page_of_unsync
 from updater.services import Services
 from updater.web.openapi import replies
 from updater.web.parameters import listing, one_of
@@ -34,6 +41,14 @@ class ServedStatus(Status, kw_only=True):
     """`nextRun` is null when no scheduler runs, and in the past during a run."""
 
     next_run: str | None
+    # Friendlier names, for the fields that have one.
+    field_labels: dict[str, str] = {}
+
+
+class ServedAcceptance(Listed, kw_only=True):
+    """`labels` has each of `recordIds` as people know it."""
+
+    labels: list[str]
 
 
 def report_routes(services: Services, scheduler: Scheduler | None) -> APIRouter:
@@ -47,42 +62,88 @@ def report_routes(services: Services, scheduler: Scheduler | None) -> APIRouter:
             found = msgspec.structs.asdict(read_status(services, knowledge=knowledge))
         except UpdaterError as error:
             return json_reply(unavailable(error, services.clock()), 503)
-        return json_reply(ServedStatus(**found, next_run=iso(scheduler.timetable.next_run) if scheduler else None))
+        labels = {field: services.hooks.field_label(field) for field in services.hooks.comparable_fields}
+        next_run = iso(scheduler.timetable.next_run) if scheduler else None
+        return json_reply(ServedStatus(**found, next_run=next_run, field_labels=labels))
 
     @router.get("/rolls", responses=replies(list[dict[str, Any]], _FAILURES))
     def rolls(limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 60) -> Response:
         """The latest finished rolls with their counts, oldest first."""
-        return json_reply(recent_rolls(services, limit))
+        return json_reply(roll_history(services, limit))
 
-    _add_case_routes(router, services)
+    _add_cause_routes(router, services)
+    _add_list_routes(router, services)
+    _add_record_routes(router, services)
     return router
 
 
-def _add_case_routes(router: APIRouter, services: Services) -> None:
+def _add_cause_routes(router: APIRouter, services: Services) -> None:
     @router.get("/causes", responses=replies(list[CauseCount], _FAILURES_OF_CASES))
     def causes() -> Response:
         """Why the open cases differ, largest cause first."""
         _require_rolls(services)
         return json_reply(list_causes(services))
 
-    @router.get("/unsync", responses=replies(Page, _FAILURES_OF_CASES))
-    def unsync(
-        field: Annotated[str, Query(max_length=200, description="`presence` means missing and extra")] = "",
+    @router.get("/acceptances", responses=replies(list[ServedAcceptance], _FAILURES_OF_CASES))
+    def acceptances() -> Response:
+        """The acceptances that hold, with their reasons and ends, oldest first."""
+        _require_rolls(services)
+        hooks, found = services.hooks, []
+        for each in list_acceptances(services):
+            labels = [hooks.label(hooks.key_of(record_id)) for record_id in each.record_ids]
+            found.append(ServedAcceptance(**msgspec.structs.asdict(each), labels=labels))
+        return json_reply(found)
+
+
+def _add_list_routes(router: APIRouter, services: Services) -> None:
+    def check_field(field: str) -> str:
+        if (known := services.hooks.comparable_fields) and field not in ("", *known, PRESENCE):
+            raise ValueError(f"expected one of {', '.join((*known, PRESENCE))}")
+        return field
+
+    def read_filter(
+        field: Annotated[
+            str, Query(max_length=200, description="`presence` means missing and extra"), AfterValidator(check_field)
+        ] = "",
         reason: Annotated[str, listing(_REASONS, "The verdict"), one_of(_REASONS)] = "",
         state: Annotated[str, listing(_STATES, "How far the monitor has come"), one_of(_STATES)] = "",
-        q: Annotated[str, Query(max_length=200, description="Part of an id or a value, in any case")] = "",
+        q: Annotated[str, Query(max_length=200, description="An id, or part of one or of a value")] = "",
+        cause: Annotated[str, Query(max_length=1000, description="An id from /api/causes")] = "",
+    ) -> Filter:
+        _require_rolls(services)
+        return Filter(field or None, reason or None, state or None, q.strip() or None, cause or None)
+
+    @router.get("/unsync", responses=replies(Page, _FAILURES_OF_CASES))
+    def unsync(
+        wanted: Annotated[Filter, Depends(read_filter)],
         offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
         limit: Annotated[int, Query(ge=0, le=_LONGEST_PAGE)] = 50,
-        cause: Annotated[str, Query(max_length=200, description="An id from /api/causes")] = "",
-        after: Annotated[str | None, Query(description="Start behind this `recordId`")] = None,
+        after: Annotated[str, Query(description="Start behind this `recordId`")] = "",
+        before: Annotated[str, Query(description="End ahead of this `recordId`")] = "",
     ) -> Response:
-        """A page of today's unsync records, in order of id. `total` counts all that match."""
-        _require_rolls(services)
-        if (known := services.hooks.comparable_fields) and field not in ("", *known, PRESENCE):
-            raise Refusal(400, f"field: expected one of {', '.join((*known, PRESENCE))}")
-        wanted = Filter(field or None, reason or None, state or None, q.strip() or None, cause or None)
-        return json_reply(page_of_unsync(services, wanted, offset, limit, _key(services, after) if after else None))
+        """A page of today's unsync records, in order of id, but with the id that `q` is first. `total` counts all."""
+        if before and (after or offset):
+            raise Refusal(400, "before: cannot be given with after or offset")
+        ends = (_key(services, given) if given else None for given in (after, before))
+        return json_reply(page_of_unsync(services, wanted, offset, limit, *ends))
 
+    as_csv: dict[int | str, Any] = {200: {"content": {"text/csv": {}}}}
+
+    @router.get("/unsync.csv", response_class=Response, responses=as_csv | replies(None, _FAILURES_OF_CASES))
+    def download(wanted: Annotated[Filter, Depends(read_filter)]) -> Response:
+        """Every record that the filters select, as a file that is safe to open in a spreadsheet."""
+        parts = csv_parts(*csv_table(services, list_unsync(services, wanted)))
+        # Read ahead of the status line, which could not be taken back. Excel needs the mark to read UTF-8.
+        first = f"\ufeff{next(parts)}"
+        headers = {
+            "Content-Disposition": 'attachment; filename="unsync.csv"',
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+        }
+        return StreamingResponse(_broken_off_by_failure(chain([first], parts)), media_type="text/csv", headers=headers)
+
+
+def _add_record_routes(router: APIRouter, services: Services) -> None:
     @router.get("/records/{id:path}", responses=replies(Explanation, _FAILURES_OF_CASES))
     # The same, under the name that it had when only GeoKrety had rolls.
     @router.get("/geokrety/{id}", responses=replies(Explanation, _FAILURES_OF_CASES))
@@ -90,6 +151,19 @@ def _add_case_routes(router: APIRouter, services: Services) -> None:
         """One record: the database beside the index, field by field, with its causes and its history."""
         _require_rolls(services)
         return json_reply(explain(services, _key(services, given)))
+
+    @router.get("/records", responses=replies(Explanation, _FAILURES_OF_CASES))
+    def record_by_query(given: Annotated[str, Query(alias="id", examples=["46464"])]) -> Response:
+        """The same, for an id that browsers and proxies would rewrite in a path, such as `a/../b`."""
+        return record(given)
+
+
+def _broken_off_by_failure(parts: Iterator[str]) -> Iterator[str]:
+    """The client then sees that its file is not whole."""
+    try:
+        yield from parts
+    except UpdaterError as error:
+        raise Refusal(503, str(error)) from None
 
 
 def _require_rolls(services: Services) -> None:

@@ -1,0 +1,69 @@
+"""Keeps users' text as text in a terminal or a spreadsheet, and shows what the eye would miss in it."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
+_DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+# Unicode calls these letters, marks or symbols, but they are drawn as nothing.
+_BLANKS = frozenset("\u034f\u115f\u1160\u2800\u3164\uffa0")
+# Emoji and several scripts need them.
+_JOINERS = frozenset("\u200c\u200d")
+_STRAY_SPACES = re.compile(r"^ +| +$|(?<= ) +")
+_ROWS_A_PART = 500
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(
+        _spelled(each) if unicodedata.category(each) in ("Cc", "Cs") or each in _DIRECTION_OVERRIDES else each
+        for each in text
+    )
+
+
+def visible(text: str, other: str | None = None) -> str:
+    """Spells out invisible characters and stray spaces; joiners and marks too, if `other` would look the same."""
+    if not (text.isascii() and text.isprintable()):
+        is_lookalike = other is not None and other != text and _as_drawn(other) == _as_drawn(text)
+        text = "".join(_spelled(each) if _is_hidden(each, is_lookalike) else each for each in text)
+    return _STRAY_SPACES.sub(lambda spaces: r"\x20" * len(spaces[0]), text)
+
+
+def csv_parts(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """A CSV file in which no cell is a formula, a few rows at a time."""
+    text, rows = io.StringIO(), iter(rows)
+    csv.writer(text).writerow(map(_inert, header))
+    # Quoted throughout: a spreadsheet that splits at semicolons would start a new cell inside a bare one.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    while True:
+        some = list(islice(rows, _ROWS_A_PART))
+        writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in some)
+        yield text.getvalue()
+        if len(some) < _ROWS_A_PART:
+            return
+        text.seek(0)
+        text.truncate()
+
+
+def _inert(cell: str) -> str:
+    return printable(f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell)
+
+
+def _spelled(character: str) -> str:
+    return ascii(character)[1:-1]
+
+
+def _is_hidden(character: str, is_lookalike: bool) -> bool:
+    if character in _JOINERS or (unicodedata.category(character) == "Mn" and character not in _BLANKS):
+        return is_lookalike
+    return character in _BLANKS or not character.isprintable()
+
+
+def _as_drawn(text: str) -> str:
+    return re.sub("[\u200c\u200d\ufe00-\ufe0f]", "", unicodedata.normalize("NFC", text))
