@@ -29,7 +29,7 @@ class Shipper(logging.Handler):
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         super().__init__()
-        self.setFormatter(JsonLines(settings.environment, settings.alias))
+        self.setFormatter(JsonLines(settings.environment, settings.alias, settings.es_index))
         self.addFilter(lambda record: record.levelno >= settings.log_level or hasattr(record, "action"))
         self.outbox: Outbox | None = None
         self._engine = engine.impatient(_TIMEOUT_SECONDS, _PATIENCE_SECONDS)
