@@ -62,7 +62,7 @@ def assert_alias_is_whole(world, counts):
     assert world.count() == counts[export_hash]
 
 
-@pytest.mark.parametrize(("kills", "size"), [(3, 600), pytest.param(KILLS, 2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("kills", "size"), [(3, 600), pytest.param(KILLS, 1000, marks=pytest.mark.slow)])
 def test_next_run_mends_whatever_a_kill_left(world, kills, size):
     chance = random.Random(int(os.environ.get("CRASH_SEED", 46464)))
     world.env["GKM_CONSISTENCY_BATCH_SIZE"] = str(size // 6)

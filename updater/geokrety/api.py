@@ -30,6 +30,8 @@ _BACKOFF_SECONDS = (1, 2, 4)
 _TIMEOUT_SECONDS = 30
 # A failed look-up is split in two, to find the id that fails. This many failures in a row are not one id's.
 _MOST_FAILED_SPLITS = 15
+# Nor are these answers, which are about GKM's own database.
+_NO_RECORDS_FAULT = re.compile(r"Access denied|Can't communicate")
 # A repair's receipt and its errors both come as 200 with free text: a page, or what PHP and BaseX say on failing.
 _NOT_A_RECEIPT = re.compile(rb"^\s*<|error|exception|stopped at|denied|can't communicate", re.IGNORECASE)
 
@@ -128,12 +130,13 @@ class GkmApi:
                 raise
             except ServiceError as error:
                 failures += 1
-                if len(some) == 1 or failures == _MOST_FAILED_SPLITS:
+                if failures == _MOST_FAILED_SPLITS or _NO_RECORDS_FAULT.search(str(error)):
+                    yield some, error
+                    return
+                if len(some) == 1:
                     yield some, error
                 else:
                     waiting += [some[: len(some) // 2], some[len(some) // 2 :]]
-                if failures == _MOST_FAILED_SPLITS:
-                    return
             else:
                 failures = 0
                 yield some, documents

@@ -46,7 +46,8 @@ class ExportMirror(CopiedMirror):
         encode = msgspec.json.Encoder(decimal_format="number").encode
         batch, size, shown = [], 0, 0
         with download.open() as stream:
-            for record in Records(dataset, stream):
+            records = Records(dataset, stream)
+            for record in records:
                 if isinstance(record, Rejection):
                     self._rejected += 1
                     self._first_rejection = self._first_rejection or f"The first is {record}."
@@ -59,6 +60,8 @@ class ExportMirror(CopiedMirror):
                     yield batch
                     progress.advance(stream.tell() - shown)
                     batch, size, shown = [], 0, stream.tell()
+        # A column of a CSV file is there even if all its cells are empty.
+        self.fields.update(records.columns)
         yield batch
 
 
