@@ -9,7 +9,7 @@ from updater.errors import UsageError
 from updater.geokrety.comparison import Comparison
 from updater.geokrety.ids import MAX_ID, IdSet, gk_code, parse_id
 from updater.geokrety.record import to_document
-from updater.geokrety.text import normalise, normalise_stored
+from updater.geokrety.text import normalise, normalise_all_stored, normalise_stored
 
 ids = st.integers(0, 300) | st.integers(0, MAX_ID)
 # A small alphabet, so that the two sides often agree.
@@ -45,6 +45,11 @@ def test_id_set_behaves_as_a_set(added, removed):
 def test_a_name_is_the_same_escaped_padded_or_decomposed(name):
     assert normalise_stored(html.escape(name)) == normalise(name)
     assert normalise(f"\n {unicodedata.normalize('NFD', name)}\t") == normalise(name)
+
+
+@given(st.lists(st.none() | names | st.sampled_from(["&#0;", "&#32;", "\u0301", "\n"]), min_size=1))
+def test_a_column_of_names_is_normalised_as_each_would_be(column):
+    assert normalise_all_stored(column) == [normalise_stored(each) for each in column]
 
 
 @given(st.tuples(names, names, st.integers(0, 1)), st.tuples(names, names, st.integers(0, 1)), st.booleans())

@@ -1,8 +1,6 @@
 """Writes results to stdout, so that users' text stays text in a terminal or a spreadsheet."""
 
-import csv
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
@@ -10,19 +8,8 @@ import msgspec
 from rich.cells import cell_len
 
 from updater.logs.lines import escape_controls
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
-_DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-
-
-def printable(text: str) -> str:
-    """Spells out the characters that a terminal would act on."""
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs") or each in _DIRECTION_OVERRIDES else each
-        for each in text
-    )
+from updater.reports.plain_text import csv_parts
+from updater.reports.plain_text import printable as printable
 
 
 def print_lines(*lines: str) -> None:
@@ -44,14 +31,7 @@ def print_json_array(items: Iterable[object]) -> None:
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    # Quoted throughout: a spreadsheet that splits at semicolons would start a new cell inside a bare one.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
-    csv.writer(sys.stdout).writerow(header)
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-
-
-def _inert(cell: str) -> str:
-    return printable(f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell)
+    sys.stdout.writelines(csv_parts(header, rows))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

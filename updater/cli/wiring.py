@@ -142,7 +142,7 @@ def _stderr(settings: Settings) -> tuple[logging.Handler, Progress]:
         console = Console(stderr=True, highlight=False)
         return ReadableLines(console), ProgressBar(console)
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonLines(settings.environment, settings.alias))
+    handler.setFormatter(JsonLines(settings.environment, settings.alias, settings.es_index))
     return handler, Progress()
 
 

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from msgspec.json import encode
+from msgspec.json import Encoder, encode
 from xxhash import xxh3_64_intdigest
 
 from updater.compare import verdicts
 from updater.compare.values import ColumnType
 from updater.compare.verdicts import CREATED, ID, ROW_IS_RECENT, UNSYNC_VERDICTS, BaseComparison, Document, Row, Verdict
-from updater.geokrety.text import normalise, normalise_stored
+from updater.geokrety.text import normalise, normalise_all_stored, normalise_stored
 
 __all__ = ["CREATED", "ID", "ROW_IS_RECENT", "UNSYNC_VERDICTS", "Comparison", "Finding", "Row", "Verdict"]
 
 TEXT_FIELDS = ("name", "ownerName")
 # GeoKrety's own part of a row: whether the owner changed recently, and then the compared fields.
 OWNER_IS_RECENT, FIRST_FIELD = 3, 4
+# The engine's `long` is signed.
+_SIGN_BIT = 2**63
 
 
 class Finding(verdicts.Finding):
@@ -37,11 +39,6 @@ class Finding(verdicts.Finding):
         return self.mirror
 
 
-def _fingerprint(values: Sequence[object]) -> int:
-    # The engine's `long` is signed.
-    return xxh3_64_intdigest(encode(values)) - 2**63
-
-
 class Comparison(BaseComparison):
     finding_type = Finding
 
@@ -56,7 +53,9 @@ class Comparison(BaseComparison):
         self._compared = [(field, at) for at, field in enumerate(fields, FIRST_FIELD) if field not in not_compared]
 
     def add_fingerprint(self, document: Document) -> None:
-        document["fingerprint"] = _fingerprint([document["id"], *map(document.get, self.fields)])
+        document["fingerprint"] = (
+            xxh3_64_intdigest(encode([document["id"], *map(document.get, self.fields)])) - _SIGN_BIT
+        )
 
     def row_fingerprints(self, rows: Sequence[Row]) -> list[int]:
         """A row whose fingerprint is a document's is in sync. Any other row may still be: `judge` decides."""
@@ -66,8 +65,10 @@ class Comparison(BaseComparison):
             if field in self.not_compared:
                 values.append([None] * len(rows))
             else:
-                values.append(map(normalise_stored, columns[at]) if field in TEXT_FIELDS else columns[at])
-        return [_fingerprint(each) for each in zip(*values, strict=True)]
+                values.append(normalise_all_stored(columns[at]) if field in TEXT_FIELDS else columns[at])
+        # JSON escapes line breaks, so each row is one line.
+        lines = Encoder().encode_lines(zip(*values, strict=True)).splitlines()
+        return [digest - _SIGN_BIT for digest in map(xxh3_64_intdigest, lines)]
 
     def judge(self, geokret_id: int, row: Row | None, document: Document | None) -> Finding:
         """At least one side must exist."""

@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from collections.abc import Sequence
 from html.entities import html5
 
 _ENTITY = re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]*);")
@@ -18,6 +19,12 @@ def normalise(text: str | None) -> str | None:
 def normalise_stored(text: str | None) -> str | None:
     """The database holds names both escaped and plain, and the site decodes them once on export."""
     return normalise(_ENTITY.sub(_decode, text) if text and "&" in text else text)
+
+
+def normalise_all_stored(texts: Sequence[str | None]) -> list[str | None]:
+    """As `normalise_stored` of each, but several times quicker. PostgreSQL's text holds no NUL, so that can join them."""
+    joined = normalise_stored("\0".join([text or "" for text in texts])) or ""
+    return [text or None for text in joined.replace(" \0", "\0").replace("\0 ", "\0").split("\0")]
 
 
 def _decode(entity: re.Match[str]) -> str:

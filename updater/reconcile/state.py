@@ -69,20 +69,8 @@ class SyncState:
     def case(self, geokret_id: Key) -> Case | None:
         return next(iter(self.read([geokret_id])), None)
 
-    def count_cases(self, cause: str | None, up_to: Key | None) -> tuple[int, int] | None:
-        """How many there are, and how many of those come no later than a key. None if only a scan can tell."""
-        if cause and not self.has_cause_sets():
-            return None
-        cases = self.keys.cause + cause if cause else self.keys.cases
-        if up_to is None:
-            return self.redis.zcard(cases), 0
-        if self.keys.by_number:
-            return self.redis.zcard(cases), self.redis.zcount(cases, "-inf", up_to)
-        return self.redis.zcard(cases), self.redis.zlexcount(cases, "-", f"[{up_to}")
-
-    def case_page(self, offset: int, limit: int, cause: str | None = None) -> list[Case]:
-        cases = self.keys.cause + cause if cause else self.keys.cases
-        ids = self.redis.zrange(cases, offset, offset + limit - 1) if limit else []
+    def case_page(self, offset: int, limit: int) -> list[Case]:
+        ids = self.redis.zrange(self.keys.cases, offset, offset + limit - 1) if limit else []
         return self.read([self.hooks.key_of(each) for each in ids])
 
     def case_id_pages(self, cause: str | None = None, after: Key | None = None) -> Iterator[list[Key]]:
