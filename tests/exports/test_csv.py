@@ -116,6 +116,7 @@ def test_decimal_mark_is_learned_from_the_whole_column(cells, options, values, c
         (["1/2/24 1:05 PM", "1/31/30 12:00 AM"], {}, ["2024-01-02T13:05:00", "1930-01-31T00:00:00"]),
         (["01.02.2024"], {"date_order": "dmy"}, ["2024-02-01"]),
         (["24/02/01"], {"date_order": "ymd"}, ["2024-02-01"]),
+        (["45322", "45322,5", "20240131"], {}, ["2024-01-31", "2024-01-31T12:00:00", "2024-01-31"]),
         (["2024/1/2", "2-Jan-24", "3/3/2024"], {}, ["2024-01-02", "2024-01-02", "2024-03-03"]),
         (["2024-01-02 03:04:05+01", ""], {}, ["2024-01-02T03:04:05+01:00", None]),
         (["2024-01-02 03:04:05+0530", "2024-01-02 03:04"], {}, ["2024-01-02T03:04:05+05:30", "2024-01-02T03:04:00"]),
@@ -138,6 +139,11 @@ def test_dates_become_iso(cells, options, values):
 def test_ambiguous_column_names_the_line_and_the_key(kind, cells, words):
     said = refusal(table({"x": kind}), "id;x\n" + "".join(f"{at};{cell}\n" for at, cell in enumerate(cells)))
     assert [word for word in words if word not in said] == []
+
+
+@pytest.mark.parametrize("types", [None, {"stock": "long", "price": "float"}])
+def test_decimal_comma_in_another_column_makes_a_point_ambiguous(types):
+    assert "'1.500' in line 2" in refusal(table(types), "id\tstock\tprice\n1\t1.500\t5,5\n")
 
 
 def test_cell_that_is_not_of_its_type_stays_text():

@@ -6,7 +6,7 @@ A cell that is not of its column's type stays text, so the engine rejects that r
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import ClassVar
 
@@ -40,6 +40,7 @@ _DATE = re.compile(
     r"(?:(?:T|,? +)(\d\d?):(\d\d)(?::(\d\d)([.,]\d{1,9})?)? ?([ap]m)? ?(Z|UTC|[-+]\d\d(?::?\d\d(?::\d\d)?)?)?)?",
     re.ASCII | re.IGNORECASE,
 )
+_DAY_NUMBER = re.compile(r"[1-9]\d{4}(?:[.,]\d{1,20})?", re.ASCII)
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {key: str(number) for number, name in enumerate(_MONTHS.split(), 1) for key in (name, name[:3])}
 # Excel reads 29 as 2029, and 30 as 1930.
@@ -136,9 +137,11 @@ def _shown(cell: str, line: int) -> str:
 class NumberColumn(_AmbiguousColumn):
     key = "decimalMark"
 
-    def __init__(self, name: str, decimal_mark: str | None, batches: Batches, delimiter: str) -> None:
+    def __init__(
+        self, name: str, decimal_mark: str | None, batches: Batches, writes_points: Callable[[], bool]
+    ) -> None:
         super().__init__(name, decimal_mark, batches)
-        self._delimiter = delimiter
+        self._writes_points = writes_points
 
     def __call__(self, cells: Cells, lines: Sequence[int]) -> Sequence[object]:
         numbers = plain_numbers(cells, self._choice)
@@ -154,8 +157,7 @@ class NumberColumn(_AmbiguousColumn):
         return readings if "." in cell or "," in cell or not readings else {None: readings["."]}
 
     def _default(self, cell: str) -> str | None:
-        """Programs write 1.234 for a fraction. Semicolons suggest a locale in which it means 1234."""
-        return "." if "." in cell and self._delimiter != ";" else None
+        return "." if "." in cell and self._writes_points() else None
 
 
 class DateColumn(_AmbiguousColumn):
@@ -174,6 +176,11 @@ class DateColumn(_AmbiguousColumn):
         return self._read_each(cells, lines)
 
     def _readings(self, cell: str) -> Readings:
+        # The engine would take these two for milliseconds since 1970.
+        if _DAY_NUMBER.fullmatch(cell):
+            return {None: _from_day_number(cell)}
+        if len(cell) == len("YYYYMMDD") and cell.isdigit():
+            cell = f"{cell[:4]}-{cell[4:6]}-{cell[6:]}"
         if not (match := _DATE.fullmatch(cell)):
             return {}
         first, _, middle, last, *clock = match.groups("")
@@ -192,6 +199,13 @@ class DateColumn(_AmbiguousColumn):
                 spellings["ymd"] = (first, middle, last)
         time = _iso_time(*clock)
         return {order: moment for order, parts in spellings.items() if (moment := _iso_moment(*parts, time))}
+
+
+def _from_day_number(cell: str) -> str:
+    """A spreadsheet writes a date that has lost its format as the days since 30 December 1899."""
+    seconds = round(float(cell.replace(",", ".")) * 86_400)
+    moment = datetime.fromisoformat("1899-12-30") + timedelta(seconds=seconds)
+    return moment.date().isoformat() if cell.isdigit() else moment.isoformat()
 
 
 def _iso_time(hour: str, minute: str, second: str, fraction: str, half: str, zone: str) -> str:

@@ -32,6 +32,7 @@ _PLAIN_BOOLEANS = {"true", "false", "True", "False", "TRUE", "FALSE", "t", "f", 
 # 12E3 is more likely a code: programs write a sign in an exponent.
 _UNSIGNED_EXPONENT = re.compile(r"[eE]\d")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"^ *-?[\d. \u00a0]+,\d+ *$", re.MULTILINE)
 _FRACTION = re.compile(r"[.,]0*[1-9]")
 
 
@@ -151,6 +152,15 @@ class CsvRecords:
             table = [blank if at in unusable else (row + blank)[:width] for at, row in enumerate(table)]
         return list(zip(*table, strict=True)), unusable
 
+    @cached_property
+    def _writes_points(self) -> bool:
+        """Whether 1.234 is a fraction, as programs write it. Semicolons or a decimal comma suggest that it is 1234."""
+        delimiter, types = self._table.delimiter, {**(self._surveyed or {}), **self._mapped}
+        # Between commas, a quoted 2,5 in an unmapped column is more likely a list.
+        telling = [types[name] == "number" or (delimiter != "," and name not in self._mapped) for name in self.names]
+        columns = (column for rows in self._table.rows() for column in compress(self._columns(rows)[0], telling))
+        return delimiter != ";" and not any(_DECIMAL_COMMA.search("\n".join(column)) for column in columns)
+
     def _reader(self, at: int, cell_type: str) -> Callable[[Cells, Sequence[int]], Sequence[object]] | None:
         """None for text."""
 
@@ -158,7 +168,7 @@ class CsvRecords:
             return ((_stripped(self._columns(rows)[0][at]), rows.lines) for rows in self._table.rows())
 
         if cell_type == "number":
-            return NumberColumn(self.names[at], self._dataset.decimal_mark, batches, self._table.delimiter)
+            return NumberColumn(self.names[at], self._dataset.decimal_mark, batches, lambda: self._writes_points)
         if cell_type == "date":
             return DateColumn(self.names[at], self._dataset.date_order, batches)
         return {"boolean": read_booleans, "object": read_objects}.get(cell_type)

@@ -24,7 +24,7 @@ from updater.exports.limits import MAX_RECORD_BYTES, quote_start
 
 _CHUNK_BYTES = 64 * 1024
 # How much of an object is searched for an array of records, to give advice in a refusal.
-_MAX_MEMBERS_SEARCHED = 10_000
+_MAX_VALUES_SEARCHED = 20_000
 
 
 class EnvelopeRefused(ExportRefused):
@@ -143,14 +143,14 @@ def _explained(refusal: ExportRefused, stream: IO[bytes], id_key: str) -> Export
     with suppress(ExportRefused, OSError):
         stream.seek(0)
         cursor = Cursor(stream, stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8), 0, _CHUNK_BYTES)
-        for path in islice(cursor.members(), _MAX_MEMBERS_SEARCHED):
+        for path in islice(cursor.members(), _MAX_VALUES_SEARCHED):
             if cursor.peek() == b"[":
                 for batch in filter(None, cursor.elements()):
                     if _has_key(batch[0], id_key):
                         return EnvelopeRefused(path)
                     if likely is None and isinstance(batch[0], dict):
                         likely = path
-                    if cursor.offset > MAX_RECORD_BYTES:
+                    if cursor.offset > MAX_RECORD_BYTES or cursor.count > _MAX_VALUES_SEARCHED:
                         raise refusal
     return ExportRefused(f"{refusal} {_advice(likely)}") if likely else refusal
 
