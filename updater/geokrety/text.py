@@ -22,7 +22,7 @@ def normalise_stored(text: str | None) -> str | None:
 
 
 def normalise_all_stored(texts: Sequence[str | None]) -> list[str | None]:
-    """As `normalise_stored` of each, but several times quicker. PostgreSQL's text holds no NUL, so that can join them."""
+    """As `normalise_stored` of each, but quicker. PostgreSQL's text holds no NUL, so that can join them."""
     joined = normalise_stored("\0".join([text or "" for text in texts])) or ""
     return [text or None for text in joined.replace(" \0", "\0").replace("\0 ", "\0").split("\0")]
 
