@@ -105,6 +105,15 @@ def test_install_imports_every_object_and_can_be_repeated(kibana):
     }
 
 
+def test_installing_another_dataset_leaves_the_first_ones_objects(kibana):
+    install(kibana.url)
+    second = install(kibana.url, "--json", ES_INDEX="pharmacies")
+    assert second.json["dashboards"] == {
+        "[pharmacies] Loads": f"{kibana.url}/app/dashboards#/view/updater-loading_pharmacies"
+    }
+    assert {name: kibana.stored[name] for name in OBJECTS} == OBJECTS
+
+
 def test_it_waits_for_a_kibana_that_is_starting_and_says_so_once(kibana):
     kibana.statuses = [(503, "Kibana server is not ready yet"), (200, "<html>"), status("unavailable")]
     kibana.imports = [(503, {"message": "License is not available."})]

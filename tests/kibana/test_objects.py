@@ -23,7 +23,7 @@ ALLOWED = {
     "dashboard": COMMON
     | {"version", "panelsJSON", "optionsJSON", "controlGroupInput", "timeRestore", "timeFrom", "timeTo"},
 }
-FITTING_TYPES = {"terms": {"keyword", "long"}, "max": {"long"}, "date_histogram": {"date"}}
+FITTING_TYPES = {"terms": {"keyword", "long", "date"}, "max": {"long"}, "date_histogram": {"date"}}
 
 
 def of_type(*kinds):
@@ -100,12 +100,16 @@ def test_every_visualization_is_on_a_dashboard():
 
 
 @pytest.mark.parametrize("name", of_type("dashboard"))
-def test_a_dashboard_opens_on_a_month_and_filters_by_environment_and_roll(name):
+def test_a_dashboard_opens_on_a_month_and_filters_by_environment_alias_and_roll(name):
     attributes = OBJECTS[name]["attributes"]
     controls = json.loads(attributes["controlGroupInput"]["panelsJSON"])
     views = {each["name"]: each["id"] for each in OBJECTS[name]["references"]}
     assert (attributes["timeRestore"], attributes["timeFrom"], attributes["timeTo"]) == (True, "now-30d", "now")
-    assert [each["explicitInput"]["fieldName"] for each in controls.values()] == ["service.environment", "rollId"]
+    assert [each["explicitInput"]["fieldName"] for each in controls.values()] == [
+        "service.environment",
+        "alias",
+        "rollId",
+    ]
     assert {views[f"controlGroup_{key}:optionsListDataView"] for key in controls} == {"updater-logs"}
 
 
@@ -130,7 +134,7 @@ def test_a_chart_has_one_axis_with_labels_and_a_series_for_each_metric(name):
         assert set(schemas) == {"metric", "group" if state["type"] == "metric" else "bucket"}
         return
     params = state["params"]
-    assert schemas.count("segment") == 1
+    assert (schemas.count("segment"), schemas.count("split") <= 1, schemas.count("group") <= 3) == (1, True, True)
     assert all("filter" in axis["labels"] for axis in params["categoryAxes"] + params["valueAxes"])
     metric_ids = [each["id"] for each in state["aggs"] if each["schema"] == "metric"]
     assert [series["data"]["id"] for series in params["seriesParams"]] == metric_ids

@@ -18,6 +18,15 @@ FIRST_EXPORT = [RENAMED, MOVED_AND_SOLD, replace(RENAMED, id=3), *geokrety(15, f
 SECOND_EXPORT = [RENAMED, *geokrety(18, first=2), EXTRA]
 
 
+class OneAliasEach(Viewer):
+    """Here each environment has one alias, of its own name, so a row need not give both."""
+
+    def rows(self, key):
+        rows = super().rows(key)
+        assert all(environment == alias for environment, alias, *_ in rows)
+        return [row[1:] for row in rows]
+
+
 @pytest.fixture(scope="module")
 def worlds(servers, tmp_path_factory):
     """One environment still drifts. The other's drift has healed, and then a roll of its failed half way."""
@@ -45,6 +54,9 @@ def worlds(servers, tmp_path_factory):
         # What a roll leaves behind when it is cut off after its first finding.
         (line, *_) = healed.shipped("unsync", **{"event.reason": "different"})
         healed.es("POST", f"/logs-updater-{healed.name}/_doc?refresh=true", line | {"rollId": 4})
+        # Lines of earlier releases name no dataset.
+        forget = {"script": "ctx._source.remove('dataset')"}
+        assert healed.es("POST", f"/logs-updater-{healed.name}/_update_by_query?refresh=true", forget)["updated"]
         yield drifting, healed
 
 
@@ -62,7 +74,7 @@ def b(worlds):
 def view(worlds):
     def chosen(*environments, **controls):
         names = list(environments) or [world.name for world in worlds]
-        return Viewer(worlds[0].es, shipped_objects(), **{"service.environment": names}, **controls)
+        return OneAliasEach(worlds[0].es, shipped_objects(), **{"service.environment": names}, **controls)
 
     return chosen
 
@@ -80,7 +92,10 @@ def test_the_data_views_find_the_logs_the_manifest_and_the_live_index(worlds, a)
 
 
 def test_latest_roll_is_each_environments_own(view, a, b):
-    assert view().rows("latest-roll") == [(a, 2, ANY, 20, 3, 1, 1, 1, 0), (b, 3, ANY, 20, 0, 0, 0, 0, 0)]
+    assert view().rows("latest-roll") == [
+        (a, 2, ANY, 20, 3, 1, 1, 1, 0, 0, 3, 0, 0),
+        (b, 3, ANY, 20, 0, 0, 0, 0, 0, 0, 0, 0, 0),
+    ]
     assert view().rows("latest-unsync") == [(a, 3), (b, 0)]
 
 
@@ -95,7 +110,7 @@ def test_todays_drift_holds_nothing_of_an_earlier_roll_or_an_unfinished_one(view
 
 def test_choosing_a_roll_shows_that_roll_in_place_of_the_latest(view, b):
     chosen = view(b, rollId=[1])
-    assert chosen.rows("latest-roll") == [(b, 1, ANY, 20, 6, 3, 2, 1, 0)]
+    assert chosen.rows("latest-roll") == [(b, 1, ANY, 20, 6, 3, 2, 1, 0, 6, 0, 0, 0)]
     assert chosen.rows("latest-by-field") == [
         (b, 1, "name", 2),
         (b, 1, "distanceTraveledKm", 1),
@@ -105,8 +120,8 @@ def test_choosing_a_roll_shows_that_roll_in_place_of_the_latest(view, b):
 
 
 def test_rolls_that_share_an_interval_are_not_added_up(view, a, b):
-    assert sorted(view().rows("compared-over-time")) == [("time", a, 20), ("time", b, 20)]
-    assert sorted(view().rows("unsync-over-time")) == [("time", a, 6), ("time", b, 6)]
+    assert sorted(view().rows("compared-over-time")) == [(a, "time", 20), (b, "time", 20)]
+    assert sorted(view().rows("unsync-over-time")) == [(a, "time", 6), (b, "time", 6)]
 
 
 def test_verdicts_come_by_roll_newest_first_with_clean_rolls_among_them(view, a, b):
@@ -116,13 +131,32 @@ def test_verdicts_come_by_roll_newest_first_with_clean_rolls_among_them(view, a,
     ]
 
 
-def test_duration_is_the_longest_rolls(view, worlds, a):
-    longest = max(line["event"]["duration"] for line in worlds[0].shipped("roll-finished"))
-    assert view(a).rows("roll-duration") == [("time", a, longest)]
+def test_rolls_of_one_hour_have_a_bar_each(view, worlds, a):
+    first, second = (line["event"]["duration"] for line in worlds[0].shipped("roll-finished"))
+    assert view(a).rows("roll-duration") == [(a, 2, second), (a, 1, first)]
+    assert view(a).rows("changes-by-roll") == [(a, 2, 0, 3), (a, 1, 6, 0)]
 
 
-def test_loads_are_counted_by_outcome(view, a):
-    assert view().rows("loads-over-time") == [("time", "loaded", 4), ("time", "refused", 1), ("time", "unchanged", 1)]
+def test_causes_are_the_latest_rolls_with_their_records(view, worlds, a):
+    counts = {"other-presence": 2, "other-name": 1}
+    summaries = {cause["id"]: cause["summary"] for cause in worlds[0].ok("causes")}
+    assert view().rows("latest-causes") == [
+        (a, 2, name, count, 0, summaries[name], ANY) for name, count in counts.items()
+    ]
+    assert [row[:5] for row in view().rows("latest-by-cause")] == [
+        (a, 2, "other-presence", "GK0014", "missing"),
+        (a, 2, "other-presence", "GK001F", "extra"),
+        (a, 2, "other-name", "GK0001", "different"),
+    ]
+    assert view(a).rows("causes-by-roll")[:4] == [
+        *((a, 2, name, count) for name, count in counts.items()),
+        *((a, 1, "other-presence", 3), (a, 1, "other-name", 2)),
+    ]
+
+
+def test_each_load_has_a_bar_with_its_outcome_and_its_changes(view, a):
+    assert view(a).rows("loads-over-time") == [(a, ANY, "refused", 2), (a, ANY, "loaded", 20), (a, ANY, "loaded", 19)]
+    assert view(a).rows("load-changes")[0] == (a, ANY, 1, 2, 0)
     assert column(view(a).lines("loads"), "load.outcome", "load.count", "load.previousCount") == [
         ("refused", 2, 20),
         ("loaded", 20, 19),
@@ -142,6 +176,8 @@ def test_the_unsync_search_has_the_newest_roll_first_and_both_values(view, a):
     assert [line["rollId"] for line in lines] == [2] * 3 + [1] * 6
     assert {
         "service.environment": a,
+        "alias": a,
+        "causes": ["other-ownerName", "other-distanceTraveledKm"],
         "rollId": 1,
         "gkCode": "GK0002",
         "event.reason": "different",

@@ -10,7 +10,11 @@ _TOKEN = re.compile(r'"[^"]*"|[():]|[^\s():"]+')
 
 def shipped_objects(alias="geokrety"):
     """By id, read back from the very text that is imported."""
-    return {each["id"]: each for each in map(json.loads, as_ndjson(saved_objects(alias)).splitlines())}
+    return by_id(as_ndjson(saved_objects(alias)))
+
+
+def by_id(ndjson):
+    return {each["id"]: each for each in map(json.loads, ndjson.splitlines())}
 
 
 def search_source(saved):
@@ -22,7 +26,7 @@ def aggregations(saved):
 
 
 def from_kql(text):
-    """The part of KQL that the objects use: quoted values, `and`, `or` and brackets. Anything else fails."""
+    """The part of KQL that the objects use: quoted values, `*`, `and`, `or`, `not` and brackets. The rest fails."""
     tokens = _TOKEN.findall(text)
 
     def joined(word, part):
@@ -42,6 +46,10 @@ def from_kql(text):
             inner = expression(field)
             assert tokens.pop(0) == ")"
             return inner
+        if token == "not":
+            return {"bool": {"must_not": operand(field)}}
+        if field and token == "*":
+            return {"exists": {"field": field}}
         if field:
             return {"match_phrase": {field: json.loads(token)}}
         assert tokens.pop(0) == ":"
@@ -55,27 +63,29 @@ def from_kql(text):
 class Viewer:
     """Somebody who opens the objects with their saved time range, and with these values in the controls."""
 
-    def __init__(self, es, objects, **controls):
-        self._es, self._objects = es, objects
+    def __init__(self, es, objects, suffix="", **controls):
+        self._es, self._objects, self._suffix = es, objects, suffix
         self._chosen = [{"terms": {field: values}} for field, values in controls.items()]
 
     def lines(self, key):
         """A saved search's cells: a dict for each line, without the empty ones."""
-        saved = self._objects[f"updater-{key}"]
+        saved = self._objects[f"updater-{key}{self._suffix}"]
         shown = saved["attributes"]
-        body = {"size": 500, "_source": False, "fields": shown["columns"], "sort": [dict(shown["sort"])]}
+        # A column that is an object shows all of its fields.
+        fields = [pattern for column in shown["columns"] for pattern in (column, f"{column}.*")]
+        body = {"size": 500, "_source": False, "fields": fields, "sort": [dict(shown["sort"])]}
         hits = self._search(saved, shown["timeRange"]["from"], body)["hits"]["hits"]
         return [{name: _cell(values) for name, values in hit["fields"].items()} for hit in hits]
 
     def rows(self, key):
         """A visualization's rows: the key of each bucket, then each metric."""
-        saved = self._objects[f"updater-{key}"]
+        saved = self._objects[f"updater-{key}{self._suffix}"]
         metrics = [each for each in aggregations(saved) if each["schema"] == "metric"]
         buckets = [each for each in aggregations(saved) if each["schema"] != "metric"]
         nested = {each["id"]: _metric(each) for each in metrics if each["type"] != "count"}
         for each in reversed(buckets):
             nested = {each["id"]: _bucket(each, metrics, nested)}
-        since = self._objects["updater-rolls"]["attributes"]["timeFrom"]
+        since = next(each["attributes"]["timeFrom"] for each in self._objects.values() if each["type"] == "dashboard")
         return list(_rows(self._search(saved, since, {"size": 0, "aggs": nested})["aggregations"], buckets, metrics))
 
     def _search(self, saved, since, body):

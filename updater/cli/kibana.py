@@ -1,15 +1,25 @@
 """kibana install and kibana export."""
 
+import logging
+from contextlib import closing
+
 from updater.cli.output import print_json, print_lines
 from updater.cli.summaries import line
-from updater.cli.wiring import Needs, invocation
+from updater.cli.wiring import Invocation, Needs, invocation
+from updater.errors import ServiceError
 from updater.kibana.install import install as import_objects
 from updater.kibana.objects import as_ndjson, saved_objects
+from updater.kibana.subject import Subject, shipped_subjects
+from updater.logs.lines import with_field_names
+from updater.reconcile.table_hooks import statements_of
+from updater.services import Services
+
+log = logging.getLogger(__name__)
 
 
 def install(*, as_json: bool) -> None:
-    with invocation(Needs(("kibana_url",)), local=False) as call:
-        installed = import_objects(call.services.settings)
+    with invocation(Needs(("kibana_url",)), local=False, quick=True) as call:
+        installed = import_objects(call.services.settings, _subject(call))
     if as_json:
         print_json(installed)
     else:
@@ -18,5 +28,33 @@ def install(*, as_json: bool) -> None:
 
 
 def export() -> None:
-    with invocation(Needs(), local=False) as call:
-        print(as_ndjson(saved_objects(call.services.settings.alias)), end="")
+    with invocation(Needs(), local=False, quick=True) as call:
+        print(as_ndjson(saved_objects(call.services.settings.alias, _subject(call))), end="")
+
+
+def _subject(call: Invocation) -> Subject:
+    settings, dataset = call.services.settings, call.dataset
+    return shipped_subjects().get(settings.es_index) or Subject(
+        settings.es_index,
+        dataset.words,
+        has_rolls=settings.has_rolls,
+        has_loads=dataset.format != "none",
+        columns=_compared_columns(call.services) if settings.has_rolls else {},
+    )
+
+
+def _compared_columns(services: Services) -> dict[str, str]:
+    """Only the database knows what a query gives. The objects work without, so its absence stops nothing."""
+    trouble = "DATABASE_URL is not set."
+    if services.settings.database_url:
+        try:
+            with closing(services.database()) as database:
+                return with_field_names({name: name for name in statements_of(database).compared})
+        except ServiceError as error:
+            trouble = str(error)
+    log.warning(
+        "The query's columns are not known, so only the saved searches will show values. "
+        "For a column each, run this again where the database can be asked. %s",
+        trouble,
+    )
+    return {}

@@ -11,6 +11,7 @@ from updater import http_client
 from updater.clock import attempts
 from updater.errors import ServiceError, UsageError
 from updater.kibana.objects import as_ndjson, saved_objects
+from updater.kibana.subject import Subject
 from updater.settings import Settings
 from updater.urls import public_url
 
@@ -51,8 +52,8 @@ class _NotYet(Exception):
     """Kibana may still be starting."""
 
 
-def install(settings: Settings) -> Installed:
-    objects = saved_objects(settings.alias)
+def install(settings: Settings, subject: Subject | None = None) -> Installed:
+    objects = saved_objects(settings.alias, subject)
     kibana = _Kibana(settings)
     reply = kibana.import_when_ready(as_ndjson(objects))
     # Most failures come as HTTP 200.

@@ -1,10 +1,12 @@
 """Turns the source into saved objects. Their ids are fixed, so that importing them again replaces them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
-from updater.kibana.source import Dashboard, DataView, Search, Visualization, read_source
+from updater.kibana.source import Bucket, Dashboard, DataView, Metric, Search, Visualization, read_source
+from updater.kibana.subject import Subject, default_subject
 from updater.kibana.vis_state import Json, vis_state
 
 # Versions of each type's schema, not of Kibana. It upgrades an old one on import, and refuses one it does not know.
@@ -13,8 +15,12 @@ _INDEX_REFERENCE = "kibanaSavedObjectMeta.searchSourceJSON.index"
 _LOGS = "logs"
 # Kibana's own 15 minutes would show nothing of a daily job.
 _TIME_RANGE = {"from": "now-30d", "to": "now"}
+# The fields that tell one installation's lines from another's, with their labels.
+_INSTALLATION = {"service.environment": "Environment", "alias": "Alias"}
 # Filters above each dashboard: the field, its title, and how the choices are sorted.
-_CONTROLS = {"environment": ("service.environment", "Environment", "asc"), "roll": ("rollId", "Roll", "desc")}
+_Controls = Mapping[str, tuple[str, str, str]]
+_CONTROLS = {"environment": ("service.environment", "Environment", "asc"), "alias": ("alias", "Alias", "asc")}
+_ROLL_CONTROL = {"roll": ("rollId", "Roll", "desc")}
 _WITHOUT_SEPARATORS = {"id": "number", "params": {"pattern": "0"}}
 _AS_SECONDS = {
     "id": "duration",
@@ -22,13 +28,17 @@ _AS_SECONDS = {
 }
 
 
-def saved_objects(alias: str) -> list[Json]:
-    searches = read_source("searches", Search, alias)
+def saved_objects(alias: str, subject: Subject | None = None) -> list[Json]:
+    """Datasets share only the data views of the logs and the manifest."""
+    subject = subject or default_subject()
+    searches = read_source("searches", Search, alias, subject)
+    visualizations = read_source("visualizations", Visualization, alias, subject)
+    kinds = dict.fromkeys(searches, "search") | dict.fromkeys(visualizations, "visualization")
     return [
-        *(_data_view(*each) for each in read_source("data-views", DataView, alias).items()),
-        *(_search(*each) for each in searches.items()),
-        *(_visualization(*each) for each in read_source("visualizations", Visualization, alias).items()),
-        *(_dashboard(*each, searches) for each in read_source("dashboards", Dashboard, alias).items()),
+        *(_data_view(*each) for each in read_source("data-views", DataView, alias, subject).items()),
+        *(_search(subject, *each) for each in searches.items()),
+        *(_visualization(subject, *each) for each in visualizations.items()),
+        *(_dashboard(subject, *each, kinds) for each in read_source("dashboards", Dashboard, alias, subject).items()),
     ]
 
 
@@ -58,10 +68,11 @@ def _search_source(query: str, **more: str) -> Json:
     return {"kibanaSavedObjectMeta": {"searchSourceJSON": _text(source)}}
 
 
-def _on_logs(kind: str, key: str, source: Search | Visualization, attributes: Json) -> Json:
-    named = {"title": source.title, "description": source.description}
-    searching = _search_source(source.query, indexRefName=_INDEX_REFERENCE)
-    return _object(kind, key, named | attributes | searching, [_reference(_INDEX_REFERENCE, "index-pattern", _LOGS)])
+def _on_logs(subject: Subject, kind: str, key: str, source: Search | Visualization, attributes: Json) -> Json:
+    named = {"title": subject.own_title(source.title), "description": source.description}
+    searching = _search_source(subject.own_query(source.query), indexRefName=_INDEX_REFERENCE)
+    logs = _reference(_INDEX_REFERENCE, "index-pattern", _LOGS)
+    return _object(kind, subject.own_key(key), named | attributes | searching, [logs])
 
 
 def _data_view(key: str, view: DataView) -> Json:
@@ -71,24 +82,43 @@ def _data_view(key: str, view: DataView) -> Json:
     return _object("index-pattern", key, attributes | ({"timeFieldName": view.time} if view.time else {}), [])
 
 
-def _search(key: str, search: Search) -> Json:
-    shown = {"columns": search.columns, "sort": [["@timestamp", "desc"]]}
-    return _on_logs("search", key, search, shown | {"timeRestore": True, "timeRange": _TIME_RANGE})
+def _search(subject: Subject, key: str, search: Search) -> Json:
+    shown = {"columns": [*_INSTALLATION, *subject.search_columns(search.columns)], "sort": [["@timestamp", "desc"]]}
+    return _on_logs(subject, "search", key, search, shown | {"timeRestore": True, "timeRange": _TIME_RANGE})
 
 
-def _visualization(key: str, source: Visualization) -> Json:
-    state = {"version": 1, "uiStateJSON": "{}", "visState": _text(vis_state(source))}
-    return _on_logs("visualization", key, source, state)
+def _visualization(subject: Subject, key: str, source: Visualization) -> Json:
+    values = [Metric("last", label, field) for field, label in subject.value_labels.items() if source.with_values]
+    whole = replace(
+        source,
+        title=subject.own_title(source.title),
+        metrics=(*source.metrics, *values),
+        buckets=(*_by_installation(source), *source.buckets),
+    )
+    state = {"version": 1, "uiStateJSON": "{}", "visState": _text(vis_state(whole))}
+    return _on_logs(subject, "visualization", key, source, state)
 
 
-def _dashboard(key: str, dashboard: Dashboard, searches: Collection[str]) -> Json:
+def _by_installation(source: Visualization) -> tuple[Bucket, Bucket]:
+    environment, alias = (
+        Bucket("terms", label, field, by="key", order="asc", role="series") for field, label in _INSTALLATION.items()
+    )
+    # Kibana can split a chart into several by one field only.
+    return replace(environment, role="chart") if source.kind == "bars" else environment, alias
+
+
+def _dashboard(subject: Subject, key: str, dashboard: Dashboard, kinds: Mapping[str, str]) -> Json:
+    """`kinds` has the type of each panel that applies to the subject."""
     panels: list[Json] = []
-    references = [_reference(f"controlGroup_{name}:optionsListDataView", "index-pattern", _LOGS) for name in _CONTROLS]
+    controls = _CONTROLS | (_ROLL_CONTROL if subject.has_rolls else {})
+    references = [_reference(f"controlGroup_{name}:optionsListDataView", "index-pattern", _LOGS) for name in controls]
     top = 0
     for row in dashboard.rows:
+        if not row.panels.keys() & kinds.keys():
+            continue
         left = 0
         for name, width in row.panels.items():
-            kind = "search" if name in searches else "visualization"
+            kind = kinds[name]
             panels.append(
                 {
                     "version": _STAMPS["dashboard"],
@@ -99,24 +129,24 @@ def _dashboard(key: str, dashboard: Dashboard, searches: Collection[str]) -> Jso
                     "panelRefName": f"panel_{name}",
                 }
             )
-            references.append(_reference(f"{name}:panel_{name}", kind, name))
+            references.append(_reference(f"{name}:panel_{name}", kind, subject.own_key(name)))
             left += width
         top += row.height
     attributes = {
-        "title": dashboard.title,
+        "title": subject.own_title(dashboard.title),
         "description": dashboard.description,
         "version": 1,
         "timeRestore": True,
         "timeFrom": _TIME_RANGE["from"],
         "timeTo": _TIME_RANGE["to"],
-        "controlGroupInput": _controls(),
+        "controlGroupInput": _controls(controls),
         "panelsJSON": _text(panels),
         "optionsJSON": _text({"useMargins": True, "syncColors": True, "hidePanelTitles": False}),
     }
-    return _object("dashboard", key, attributes | _search_source(""), references)
+    return _object("dashboard", subject.own_key(key), attributes | _search_source(""), references)
 
 
-def _controls() -> Json:
+def _controls(controls: _Controls) -> Json:
     panels = {
         name: {
             "type": "optionsListControl",
@@ -134,7 +164,7 @@ def _controls() -> Json:
                 "enhancements": {},
             },
         }
-        for order, (name, (field, title, direction)) in enumerate(_CONTROLS.items())
+        for order, (name, (field, title, direction)) in enumerate(controls.items())
     }
     ignored = dict.fromkeys(("ignoreFilters", "ignoreQuery", "ignoreTimerange", "ignoreValidations"), False)
     return {

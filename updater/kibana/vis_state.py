@@ -40,8 +40,9 @@ def _bucket(identifier: str, bucket: Bucket, schema: str) -> Json:
     params |= {"order": bucket.order, "size": bucket.size, "otherBucket": False, "missingBucket": False}
     if bucket.by in (None, "key"):
         return _aggregation(identifier, "terms", schema, **params, orderBy="_key" if bucket.by else "1")
-    largest = _aggregation(f"{identifier}-orderAgg", "max", "orderAgg", field=bucket.by)
-    return _aggregation(identifier, "terms", schema, **params, orderBy="custom", orderAgg=largest)
+    kind, of = ("count", {}) if bucket.by == "count" else ("max", {"field": bucket.by})
+    ordering = _aggregation(f"{identifier}-orderAgg", kind, "orderAgg", **of)
+    return _aggregation(identifier, "terms", schema, **params, orderBy="custom", orderAgg=ordering)
 
 
 def _figures() -> Json:
@@ -82,7 +83,7 @@ def _chart(source: Visualization) -> Json:
     series = {
         "show": True,
         "type": kind,
-        "mode": "stacked" if source.kind == "bars" else "normal",
+        "mode": "stacked" if source.kind == "bars" and source.stacked else "normal",
         "valueAxis": _VALUE_AXIS,
         "drawLinesBetweenPoints": True,
         "lineWidth": 2,

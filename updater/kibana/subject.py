@@ -1,0 +1,84 @@
+"""The dataset that a set of saved objects is about: its words, its fields, and which objects apply to it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from updater.plugins import DEFAULT_DATASET
+from updater.resources import shipped_folder
+from updater.words import Words
+
+Only = Literal["rolls", "no-rolls", "loads"]
+# Two table columns each, which is as many as a screen holds.
+_MOST_COLUMNS = 6
+
+
+class Subject(msgspec.Struct, forbid_unknown_fields=True):
+    dataset: str
+    words: Words = Words()
+    has_rolls: bool = True
+    has_loads: bool = True
+    # The first is the one that people know a record by.
+    id_fields: tuple[str, ...] = ("recordId",)
+    mirror_side: str = "mirror"
+    # Each compared column's label, by its name in the logs. Empty when they are not known.
+    columns: dict[str, str] = {}
+    # The default dataset's ids and titles do not name it, and log lines that name no dataset are its own.
+    is_default: bool = False
+    # Ids that differ from the keys in the source.
+    own_keys: dict[str, str] = {}
+
+    def has(self, only: Only | None) -> bool:
+        return {None: True, "rolls": self.has_rolls, "no-rolls": not self.has_rolls, "loads": self.has_loads}[only]
+
+    def own_key(self, key: str) -> str:
+        # No key has an underscore, so two datasets never share one.
+        return self.own_keys.get(key, key) if self.is_default else f"{key}_{self.dataset}"
+
+    def own_title(self, title: str) -> str:
+        return title if self.is_default else f"[{self.dataset}] {title}"
+
+    def own_query(self, query: str) -> str:
+        lines = f"dataset: {msgspec.json.encode(self.dataset).decode()}"
+        return f"({query}) and ({lines} or not dataset: *)" if self.is_default else f"({query}) and {lines}"
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        one, many = self.words.one, self.words.many
+        words = {"one": one, "many": many, "One": _capitalised(one), "Many": _capitalised(many)}
+        return words | {"mirror": self.words.mirror, "record": self.id_fields[0]}
+
+    @property
+    def value_labels(self) -> dict[str, str]:
+        """By field: the first columns, each in the database and then in the mirror."""
+        sides = {"database": "database", self.mirror_side: self.words.mirror}
+        first = list(self.columns.items())[:_MOST_COLUMNS]
+        return {f"{side}.{name}": f"{label} in {place}" for name, label in first for side, place in sides.items()}
+
+    def search_columns(self, written: Iterable[str]) -> list[str]:
+        lists = {
+            "{ids}": list(self.id_fields),
+            "{values}": self._values("database", self.mirror_side),
+            "{database values}": self._values("database"),
+            "{mirror values}": self._values(self.mirror_side),
+        }
+        return [column for each in written for column in lists.get(each, [each])]
+
+    def _values(self, *sides: str) -> list[str]:
+        if 0 < len(self.columns) <= _MOST_COLUMNS:
+            return [f"{side}.{name}" for name in self.columns for side in sides]
+        # Discover lists all of an object's fields in one cell.
+        return list(sides)
+
+
+def shipped_subjects() -> dict[str, Subject]:
+    return msgspec.toml.decode((shipped_folder("kibana") / "subjects.toml").read_bytes(), type=dict[str, Subject])
+
+
+def default_subject() -> Subject:
+    return shipped_subjects()[DEFAULT_DATASET]
+
+
+def _capitalised(word: str) -> str:
+    return word[:1].upper() + word[1:]
