@@ -144,6 +144,7 @@ def all_unsync(world: World, size: int, repeats: int) -> dict[str, list[Measure]
         "/api/status": None,
         "/api/rolls": None,
         "/api/causes": None,
+        "/api/acceptances": None,
         "/api/unsync": size,
         **{f"/api/unsync?cause={cause['id']}": cause["count"] for cause in (largest, smallest)},
     }
