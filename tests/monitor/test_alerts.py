@@ -272,8 +272,9 @@ def test_alerts_of_another_environment_or_from_prometheus_are_left_firing(alertm
         reply(b"[1]"),
         reply(status=301, headers={"Location": "/elsewhere"}),
         endless(b""),
+        endless(b"HTTP/1.1 200 OK\r\n\r\n[", b" "),
     ],
-    ids=["error", "page", "object", "numbers", "redirect", "silence"],
+    ids=["error", "page", "object", "numbers", "redirect", "silence", "drip"],
 )
 def test_whatever_answers_instead_of_alertmanager_is_reported_as_trouble(answer, monkeypatch):
     monkeypatch.setattr(alerts, "_TIMEOUT_SECONDS", 0.2)

@@ -180,5 +180,4 @@ def _monitor(cycle: CycleResult) -> Iterator[str]:
     dry = " (dry run: nothing was changed)" if cycle.outcome == "validated" else ""
     yield line("Monitor", f"{counts}, {counted(cycle.repairs_requested, 'repair', ',')} requested{dry}")
     if cycle.state:
-        trend = getattr(cycle, "trend", None) or None
-        yield line(f"Roll {cycle.roll_id}", describe_completion(cycle.state, cycle.completion, trend))
+        yield line(f"Roll {cycle.roll_id}", describe_completion(cycle.state, cycle.completion, cycle.trend or None))

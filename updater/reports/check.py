@@ -77,8 +77,7 @@ def _probe_redis_writes(services: Services) -> str:
 def probe_database(services: Services) -> str:
     with contextlib.closing(services.database()) as database:
         database.require_rows()
-    settings = services.settings
-    return f"{public_url(settings.database_url)} gives {', '.join(settings.gkm_compare_fields)} ({settings.db_query})"
+        return f"{public_url(services.settings.database_url)} {services.hooks.check(database, services.engine)}"
 
 
 def _probe_export(services: Services) -> str:

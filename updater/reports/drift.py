@@ -44,7 +44,7 @@ def follow(
         is_latest = roll is rolls[-1]
         has_news = is_latest
         drift = _after_roll(drift, roll, _alarming(roll, share), still_open if is_latest and cases else None)
-    if drift is None or drift.rose_at is None or cases is None or has_news:
+    if drift is None or drift.rose_at is None or cases is None or has_news or judged_nothing(rolls[-1].result):
         return drift
     latest = rolls[-1]
     unsync = cases.unsync

@@ -17,13 +17,14 @@ from updater.errors import ServiceError, UpdaterError
 from updater.load.pruning import previous_indices
 from updater.manifest.history import LOAD, MONITOR, ROLL
 from updater.manifest.records import Record
-from updater.reconcile.results import CauseCount, Completion, FinishedRoll, RollResult
+from updater.reconcile.results import CauseCount, Completion
 from updater.reports import health
 from updater.reports.drift import Drift, follow
 from updater.reports.firing import Symptoms, firing
 from updater.reports.health import Evidence, HealthDetail, OpenCases, State
 from updater.reports.knowledge import Failure, Knowledge
 from updater.reports.memory import Memory
+from updater.reports.roll_history import Rolls, recorded_rolls, still_open, with_cases
 from updater.search.aliases import Index, IndexMeta, read_family
 from updater.search.lease import current_holder
 from updater.services import Services
@@ -33,8 +34,6 @@ from updater.words import Words
 Json = dict[str, Any]
 
 TOP_CAUSES = 5
-# How far back a rise is looked for when nothing is remembered of the drift yet.
-_ROLLS_READ = 30
 
 
 class Live(msgspec.Struct, rename="camel"):
@@ -101,22 +100,6 @@ class Survey:
     drift_memory: Memory[Drift]
 
 
-@dataclass(frozen=True)
-class _Rolls:
-    """`finished` is oldest first. The rest is known only from Redis."""
-
-    finished: Sequence[FinishedRoll] = ()
-    completion: Completion | None = None
-    cases: OpenCases | None = None
-    cases_lost: bool = False
-    causes: Sequence[CauseCount] = ()
-    newly_stuck: int = 0
-
-    @property
-    def latest(self) -> FinishedRoll | None:
-        return self.finished[-1] if self.finished else None
-
-
 def read_status(services: Services, *, with_redis: bool = True, knowledge: Knowledge | None = None) -> Status:
     """Raises when the engine or Redis is down; `unavailable` words that. Without Redis, PostgreSQL is not asked."""
     return survey(services, knowledge or Knowledge(), with_redis=with_redis, with_database=with_redis).status
@@ -134,7 +117,7 @@ def survey(services: Services, knowledge: Knowledge, *, with_redis: bool, with_d
         remembered = memory.read() if settings.has_rolls else None
         endings = {job: services.history.endings(job) for job in _jobs(services)}
         status, meta = _read_engine(services, endings)
-        rolls = _Rolls(_finished_rolls(services))
+        rolls = recorded_rolls(services.history) if settings.has_rolls else Rolls()
     failures = [failure for job in endings if (failure := knowledge.failure_of(job, endings[job]))]
     _add_failures(status, failures, endings)
     with _asking(health.REDIS), services.explaining_redis():
@@ -143,7 +126,7 @@ def survey(services: Services, knowledge: Knowledge, *, with_redis: bool, with_d
         # A job that is under way has closed and opened only a part of its cases.
         is_settled = rolls.cases is not None and status.running is None
         cases = rolls.cases if is_settled else None
-        drift = follow(remembered, rolls.finished, settings.drift_alert_share, cases, partial(_still_open, services))
+        drift = follow(remembered, rolls.finished, settings.drift_alert_share, cases, partial(still_open, services))
     _add_last_roll(status, rolls)
     symptoms = _symptoms(status, meta, endings.get(LOAD, ()))
     status.alerts = firing(replace(symptoms, newly_stuck=rolls.newly_stuck, drift=drift), settings, hooks.words)
@@ -244,21 +227,6 @@ def _live(services: Services, index: Index) -> Live:
     return Live(index.name, count, meta.export_hash, iso(meta.fetched_at), int(meta.export_age(services.clock())))
 
 
-def _finished_rolls(services: Services) -> list[FinishedRoll]:
-    records = services.history.newest(ROLL, "PROCESSED", _ROLLS_READ) if services.settings.has_rolls else []
-    return [
-        FinishedRoll(
-            msgspec.convert(record.data, RollResult),
-            record.data.get("index", ""),
-            record.time,
-            record.data.get("seconds", 0),
-            record.data.get("openCases"),
-        )
-        for record in reversed(records)
-        if "rollId" in record.data
-    ]
-
-
 def _add_failures(status: Status, failures: Sequence[Failure], endings: Mapping[str, Sequence[Record]]) -> None:
     worst = max(failures, key=lambda failure: (failure.in_a_row, failure.time), default=None)
     if worst and worst.in_a_row:
@@ -267,7 +235,7 @@ def _add_failures(status: Status, failures: Sequence[Failure], endings: Mapping[
         status.last_failure, status.failed_runs = (recorded or own) | {"job": worst.job}, worst.in_a_row
 
 
-def _read_redis(services: Services, status: Status, recorded: _Rolls) -> _Rolls:
+def _read_redis(services: Services, status: Status, recorded: Rolls) -> Rolls:
     services.check_redis_owner()
     status.logs = {"waiting": services.outbox.waiting(), "dropped": services.outbox.dropped()}
     if not services.settings.has_rolls:
@@ -277,28 +245,10 @@ def _read_redis(services: Services, status: Status, recorded: _Rolls) -> _Rolls:
     due = state.next_roll_due(services.settings.gkm_consistency_roll_min_days)
     status.roll_due = due is None or due <= now
     status.next_roll_due = iso(due) if due else None
-    roll = state.last_roll()
-    if roll is None or (recorded.latest and recorded.latest.result.roll_id > roll.result.roll_id):
-        return replace(recorded, cases_lost=recorded.latest is not None)
-    return _Rolls(
-        finished=[*(each for each in recorded.finished if each.result.roll_id < roll.result.roll_id), roll],
-        completion=state.completion(),
-        cases=OpenCases(status.counts["ko"], status.accepted, status.counts["stuck"]),
-        causes=state.causes(),
-        newly_stuck=state.stuck_since(now - DAY),
-    )
+    return with_cases(recorded, state, OpenCases(status.counts["ko"], status.accepted, status.counts["stuck"]), now)
 
 
-def _still_open(services: Services, after: float, until: float, enough: float) -> bool:
-    count = 0
-    for case in services.state.cases():
-        count += after < case.first_time <= until and case.state != "accepted"
-        if count >= enough:
-            return True
-    return False
-
-
-def _add_last_roll(status: Status, rolls: _Rolls) -> None:
+def _add_last_roll(status: Status, rolls: Rolls) -> None:
     if (roll := rolls.latest) is None:
         return
     completion = rolls.completion or Completion.at_end_of(roll.result)
