@@ -88,7 +88,7 @@ def describe_roll(
     if roll.not_compared:
         yield line("Left out", f"{', '.join(roll.not_compared)}, which this export does not have")
     if unverified := _by_field(roll.unverified):
-        yield line("Unverified", f"open cases whose field was not compared: {unverified}")
+        yield line("Unverified", f"open cases whose wrong field could not be compared: {unverified}")
     yield from describe_causes(causes)
 
 

@@ -200,7 +200,7 @@ def _gaps(result: RollResult, words: Words) -> Iterator[tuple[str, str, str]]:
     elif judged_nothing(result):
         cause = f"{name} found no {words.many} on either side."
         yield "Nothing was compared", cause, "Check DATABASE_URL, the query and ES_ALIAS."
-    if left_out := list(dict.fromkeys([*result.not_compared, *result.unverified])):
+    if left_out := result.not_compared:
         cause = f"{name} left out {', '.join(left_out)}, which {words.mirror} does not give."
         remedy = "Have that given again, or take it out of the compared fields."
         yield f"{counted(len(left_out), 'field')} could not be compared", cause, remedy
