@@ -129,6 +129,16 @@ def test_one_renamed_value_is_not_taken_for_a_cut():
     ]
 
 
+def test_many_values_that_are_cut_to_the_same_start_are_a_cut():
+    names = [f"Travelling mole of the far north no. {number}" for number in range(40)]
+    differences = [
+        Difference(key, "name", "different", None, None, clues(name, name[:24], TEXT), name, name[:24])
+        for key, name in enumerate(names)
+    ]
+
+    assert [cause.clue for cause in finder.CauseFinder().find(lambda: differences).causes] == ["truncated:24"]
+
+
 def test_an_ending_that_the_database_has_added_is_not_taken_for_a_cut():
     table = Table({"name": TEXT}, {key: {"name": f"Mole {key} (lost)"} for key in range(1000)})
     table.plant("", "name", lambda name: name.removesuffix(" (lost)"), 100)

@@ -98,7 +98,11 @@ class _Evidence:
         rivals = [sum(clue not in difference.clues for difference in differences) for differences in nearby]
         expected = max(usual(rivals), self._crowding("truncated", len(supporters)) if any(rivals) else 0)
         tried = len(self._by_kind["truncated"])
-        if not (stands_out(_varied(supporters), expected, tried) and self._exceeds_typos(clue, supporters)):
+        # One renamed value proves no length, however frequent. Many values that start alike do.
+        distinct = len({difference.database for difference in supporters})
+        if not (
+            stands_out(max(_varied(supporters), distinct), expected, tried) and self._exceeds_typos(clue, supporters)
+        ):
             return False
         # If values of other lengths lack the very same ending, the database has added it.
         [(ending, count)] = Counter(map(_ending, supporters)).most_common(1)
@@ -195,7 +199,7 @@ def _is_multiple(shown: str, size: Decimal) -> bool:
 
 
 def _varied(supporters: list[Difference]) -> int:
-    """Counts the mirror's commonest value once. One renamed value proves no length or amount, however frequent."""
+    """Counts the mirror's commonest value once. One renamed value proves no amount, however frequent."""
     if len({difference.database for difference in supporters}) < 3:
         return 0
     return len(supporters) - max(Counter(difference.mirror for difference in supporters).values()) + 1

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
-from operator import methodcaller
+from itertools import compress, count
+from operator import itemgetter, methodcaller, ne
 from typing import Any
+
+import msgspec
 
 from updater.compare.options import CompareOptions
 from updater.compare.parsing import parse_json
@@ -14,6 +17,7 @@ from updater.compare.verdicts import CREATED, BaseComparison, Document, Row
 # A table's own part of a row: the key's parts, and the compared values as a JSON object in the columns' order.
 KEY_PARTS, VALUES = 3, 4
 CREATED_AT, UPDATED_AT = "createdat", "updatedat"
+_as_lines = msgspec.json.Encoder(decimal_format="number").encode_lines
 
 
 def plain_name(name: str) -> str:
@@ -96,6 +100,19 @@ class TableComparison(BaseComparison):
         return tuple(
             [column for column, member, read, equal in self._columns if not equal(stored[member], read(document))]
         )
+
+    def agreeing(self, rows: Sequence[Row], documents: Sequence[Document]) -> list[bool]:
+        """For pairs, as `not differing`, but a column at a time, which is twice as quick."""
+        stored = parse_json(f"[{','.join(map(itemgetter(VALUES), rows))}]")
+        agrees = [True] * len(rows)
+        for _, member, read, equal in self._columns:
+            ours, theirs = list(map(itemgetter(member), stored)), list(map(read, documents))
+            # The same JSON is the same value in every type. Python's own `==` would take true for 1.
+            is_spelled_apart = map(ne, _as_lines(ours).splitlines(), _as_lines(theirs).splitlines())
+            for at in compress(count(), is_spelled_apart):
+                if not equal(ours[at], theirs[at]):
+                    agrees[at] = False
+        return agrees
 
     def created_at(self, row: Row) -> float | None:
         created: float | None = row[CREATED]

@@ -5,13 +5,16 @@ An engine gives documents several times faster in its own order than by id, and 
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress, islice
+from operator import not_
 from typing import Any
 
 import msgspec
 
-from updater.compare.keys import KeySet
+from updater.compare.keys import KeySet, TextSet
 from updater.compare.parsing import parse_json
-from updater.compare.verdicts import ID, Row
+from updater.compare.tables import TableComparison
+from updater.compare.verdicts import ID, Document, Row
 from updater.reconcile.mirror import BaseMirror, Documents
 from updater.reconcile.scratch import Scratch
 from updater.reconcile.sql import BATCH_BYTES
@@ -20,11 +23,16 @@ from updater.reconcile.sql import BATCH_BYTES
 _INSERT = "INSERT INTO documents SELECT key, value FROM json_each(?)"
 _JOINED = "FROM json_each(?) AS wanted CROSS JOIN documents ON documents.key = wanted.value"
 _SIZE = f"SELECT total(length(content)) {_JOINED}"
-_LOOK_UP = f"SELECT '[' || COALESCE(group_concat('[' || wanted.key || ',' || content || ']'), '') || ']' {_JOINED}"
+_LOOK_UP = f"""
+SELECT json_group_array(wanted.key), json_group_array(documents.rowid),
+       '[' || COALESCE(group_concat(content), '') || ']' {_JOINED}
+"""
+_KEYS_AT = "SELECT json_group_array(key) FROM documents WHERE rowid IN (SELECT value FROM json_each(?))"
 _KEYS_A_BATCH = 5000
 
 
 class CopiedMirror(BaseMirror):
+    comparison: TableComparison
     # In an export, the last record of an id replaces the others, as it does in a load.
     last_wins = False
     _largest = 0
@@ -32,34 +40,42 @@ class CopiedMirror(BaseMirror):
     def copy(self, batches: Iterable[Sequence[tuple[str, Any]]]) -> None:
         """Takes ids with their documents as JSON, in bytes or msgspec.Raw, in place of any earlier copy."""
         self._copy.run("DELETE FROM documents")
-        self._found: list[int] = []
+        encode, count = msgspec.json.encode, 0
         for batch in batches:
+            count += len(batch)
             self._largest = max(self._largest, *(len(content) for _, content in batch), 0)
-            encode = msgspec.json.encode
             members = b",".join([b"%b:%b" % (encode(_stored(key)), content) for key, content in batch])
             self._copy.run(_INSERT, (b"{%b}" % members).decode())
         self._copy.run("CREATE INDEX by_key ON documents (key)")
+        # By SQLite's row number, which counts from 1: whether a row of the database has asked for it.
+        self._is_matched = bytearray(b"\1") + bytearray(count)
 
     def look_up(self, keys: Sequence[str]) -> Iterator[Documents]:
-        return self._look_up_copies(keys)
+        for start, end, positions, _, documents in self._find(keys, 0, len(keys)):
+            found: Documents = {key: [] for key in keys[start:end]}
+            for position, document in zip(positions, documents, strict=True):
+                found[keys[start + position]].append(document)
+            yield {key: each[-1:] for key, each in found.items()} if self.last_wins else found
 
     def in_sync(self, rows: Sequence[Row]) -> list[bool]:
-        differing, remaining, matches = self.comparison.differing, iter(rows), []
-        for batch in self._look_up_copies([row[ID] for row in rows]):
-            self._found.append(sum(map(bool, batch.values())))
-            pairs = zip(batch.values(), remaining, strict=False)
-            matches += [len(documents) == 1 and not differing(row, documents[0]) for documents, row in pairs]
-        return matches
+        matches: list[bool | None] = [None] * len(rows)
+        for start, _, positions, row_numbers, documents in self._find([row[ID] for row in rows], 0, len(rows)):
+            agreeing = self.comparison.agreeing([rows[start + position] for position in positions], documents)
+            for position, row_number, agrees in zip(positions, row_numbers, agreeing, strict=True):
+                self._is_matched[row_number] = True
+                matches[start + position] = agrees and matches[start + position] is None
+        return list(map(bool, matches))
 
     def count(self) -> int:
-        return self._count
+        return len(self._is_matched) - 1
 
     def keys_outside(self, in_database: KeySet, absent: KeySet, matched: int) -> Iterator[list[str]]:
-        # `matched` may come from a later state of the mirror than the copy's.
-        if sum(self._found) != self._count:
-            for rows in self._copy.batches("SELECT DISTINCT key FROM documents", _KEYS_A_BATCH):
-                if outside := [key for (stored,) in rows if (key := _given(stored)) not in in_database]:
-                    yield outside
+        unmatched = compress(range(len(self._is_matched)), map(not_, self._is_matched))
+        given = TextSet()
+        while row_numbers := list(islice(unmatched, _KEYS_A_BATCH)):
+            keys = map(_given, parse_json(self._copy.run(_KEYS_AT, _as_json(row_numbers))[0][0]))
+            if outside := [key for key in keys if key not in in_database and given.add_new(key)]:
+                yield outside
 
     def close(self) -> None:
         if "_copy" in vars(self):
@@ -69,21 +85,22 @@ class CopiedMirror(BaseMirror):
     def _copy(self) -> Scratch:
         return Scratch("CREATE TABLE documents (key TEXT, content TEXT)")
 
-    @cached_property
-    def _count(self) -> int:
-        return int(self._copy.run("SELECT count(DISTINCT key) FROM documents")[0][0])
-
-    def _look_up_copies(self, keys: Sequence[str]) -> Iterator[Documents]:
-        wanted = msgspec.json.encode([_stored(key) for key in keys]).decode()
-        may_be_large = len(keys) > 1 and len(keys) * self._largest > BATCH_BYTES
+    def _find(
+        self, keys: Sequence[str], start: int, end: int
+    ) -> Iterator[tuple[int, int, list[int], list[int], list[Document]]]:
+        """Yields stretches of the keys, each with its documents, their keys' places in it, and their row numbers."""
+        wanted = _as_json([_stored(key) for key in keys[start:end]])
+        may_be_large = end - start > 1 and (end - start) * self._largest > BATCH_BYTES
         if may_be_large and self._copy.run(_SIZE, wanted)[0][0] > BATCH_BYTES:
-            yield from self._look_up_copies(keys[: len(keys) // 2])
-            yield from self._look_up_copies(keys[len(keys) // 2 :])
-            return
-        found: Documents = {key: [] for key in keys}
-        for position, document in parse_json(self._copy.run(_LOOK_UP, wanted)[0][0]):
-            found[keys[position]].append(document)
-        yield {key: documents[-1:] for key, documents in found.items()} if self.last_wins else found
+            yield from self._find(keys, start, (start + end) // 2)
+            yield from self._find(keys, (start + end) // 2, end)
+        else:
+            positions, row_numbers, documents = map(parse_json, self._copy.run(_LOOK_UP, wanted)[0])
+            yield start, end, positions, row_numbers, documents
+
+
+def _as_json(values: Sequence[object]) -> str:
+    return msgspec.json.encode(values).decode()
 
 
 def _stored(key: str) -> str:

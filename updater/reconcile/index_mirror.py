@@ -41,8 +41,6 @@ class _Page(TypedDict, total=False):
 
 
 class IndexMirror(CopiedMirror):
-    comparison: TableComparison
-
     def __init__(
         self, engine: Engine, fields: IndexFields, comparison: TableComparison, cutoff: float | None, *, is_moving: bool
     ) -> None:

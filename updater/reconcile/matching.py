@@ -46,7 +46,7 @@ def look(database: Database, mirror: BaseMirror, keys: Sequence[Key]) -> Iterato
 
 
 class Matching:
-    """Iterate once. Afterwards `in_database` holds the key of every row that was read."""
+    """Iterate once. Afterwards `in_database` holds every row's key, unless the rows came in the order of their keys."""
 
     def __init__(self, database: Database, mirror: BaseMirror, progress: Progress | None = None) -> None:
         self._database = database
@@ -78,9 +78,9 @@ class Matching:
 
     def _unseen_batches(self) -> Iterator[list[Row]]:
         is_new = self.in_database.add_new
+        may_be_known = self.repeated_keys or not self._database.statements.is_in_key_order
         for batch in read_ahead(self._database.batches(self._mirror.cutoff)):
-            # A row whose creation time is edited during the roll could come round again.
-            rows = [row for row in batch if is_new(row[ID])]
+            rows = [row for row in batch if is_new(row[ID])] if may_be_known else batch
             for start in range(0, len(rows), IDS_A_REQUEST):
                 yield rows[start : start + IDS_A_REQUEST]
 

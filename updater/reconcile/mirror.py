@@ -46,12 +46,11 @@ class BaseMirror(ABC):
         """Quickly. False does not mean that a row differs; the caller must look it up to know."""
 
     @abstractmethod
-    def count(self) -> int:
-        """Of distinct keys."""
+    def count(self) -> int: ...
 
     @abstractmethod
     def keys_outside(self, in_database: KeySet, absent: KeySet, matched: int) -> Iterator[list[Key]]:
-        """Its keys that are not `in_database`. Of those that are, it lacks the `absent` and has `matched` others."""
+        """Its keys that no row had and that are not `in_database`. It lacked the `absent` rows, and had `matched`."""
 
     @abstractmethod
     def close(self) -> None: ...

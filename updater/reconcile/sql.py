@@ -34,6 +34,8 @@ class BaseStatements(ABC):
     """Those that give rows take `cutoff`: what changed after that Unix time is recent. Sweeps also take `limit`."""
 
     sweeps: Sequence[Sweep]
+    # A sweep in any other order meets a row again if that row is edited meanwhile.
+    is_in_key_order = False
     # Gives each key that several rows have, and a NULL for the rows that have none, with the number of rows.
     irregular_keys: str
 

@@ -67,6 +67,8 @@ def require_column(wanted: str, columns: Collection[str], named_by: str) -> str:
 class TableStatements(BaseStatements):
     """`compared` holds the columns whose values a row has. Pages follow the database's own order of the key."""
 
+    is_in_key_order = True
+
     def __init__(
         self,
         select: str,
