@@ -1,0 +1,141 @@
+"""Runs every command through a proxy that presents the engine as Elasticsearch, and checks each request."""
+
+import json
+import os
+import runpy
+import shlex
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import typer
+
+from tests.shipping.compose import ROOT
+from tests.shipping.specification import VERSIONS, Violation, specification
+from tests.support.proxy import HttpProxy, Reply
+from tests.support.service import in_process
+from tests.support.world import geokrety
+from updater.cli.main import app
+
+# `demo` runs the other commands' code on servers of its own. The rest talk to Kibana, or to nothing.
+NOT_RECORDED = {"demo", "kibana install", "kibana export"}
+JSON = {"content-type": "application/json"}
+
+
+def command_names(group=None, prefix=""):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        yield from command_names(command, f"{name} ") if hasattr(command, "commands") else [prefix + name]
+
+
+def as_elasticsearch(version):
+    """A proxy hook. It keeps from the engine what only Elasticsearch understands, after the request is recorded."""
+
+    def hook(request, forward):
+        if (request.method, request.path) == ("GET", "/"):
+            return Reply(200, JSON, json.dumps({"version": {"number": version, "build_flavor": "default"}}).encode())
+        if request.path.endswith("/_lifecycle") or request.path.startswith("/_security/"):
+            return Reply(200, JSON, b'{"acknowledged": true}')
+        if request.method == "PUT" and request.path.startswith("/_index_template/"):
+            body = json.loads(request.body)
+            body["template"].pop("lifecycle", None)
+            body["template"]["settings"].pop("mode", None)
+            return forward(replace(request, body=json.dumps(body).encode()))
+        return None
+
+    return hook
+
+
+class Operator:
+    """Runs commands, and remembers which."""
+
+    def __init__(self, world):
+        self.world = world
+        self.lines = []
+
+    def __call__(self, line, code=0, **variables):
+        self.lines.append(line)
+        outcome = self.world.cli(*shlex.split(line), "--json", **variables)
+        assert outcome.code == code, f"{line}: {outcome.stdout}{outcome.stderr}"
+        return outcome.json
+
+    def serve(self, record_id):
+        """A scheduled run is `run`, so what remains of `serve` is its routes."""
+        self.lines.append("serve")
+        with in_process(self.world) as service:
+            paths = [path for path in service.get("/openapi.json").json()["paths"] if path.startswith("/api/")]
+            replies = [service.get(path.format(id=record_id)) for path in paths]
+            replies += [service.admin(path) for path in ("/healthcheck", "/metrics")]
+        assert [reply.url for reply in replies if reply.status_code >= 500] == []
+
+    def has_run(self, command):
+        return any(f"{line} ".startswith(f"{command} ") for line in self.lines)
+
+    def use_dataset(self, name, files, **variables):
+        folder = self.world.folder / "datasets" / name
+        folder.mkdir(parents=True)
+        for file, text in files.items():
+            (folder / file).write_text(text)
+        alias = f"{self.world.name}-{name}"
+        self.world.env |= {"MAPPINGS_DIR": str(folder.parent), "ES_INDEX": name, "ES_ALIAS": alias, **variables}
+
+
+def load_and_compare_geokrety(updater, world):
+    records = geokrety(120)
+    world.set_database(records[1:] + geokrety(1, first=200))
+    world.set_export(records)
+    updater("check")
+    updater("run")
+    first = world.live()[0]
+    for line in ("monitor", "status", "unsync", "explain 1", "check"):
+        updater(line)
+    updater.serve(1)
+
+    world.set_export([replace(records[1], name="Renamed"), *records[2:], *geokrety(1, first=200)])
+    updater("load --dry-run")
+    updater("load")
+    updater("reconcile")
+    updater("diff")
+    world.set_export(records[:5])
+    updater("load", code=3)
+    updater("diff")
+    updater(f"rollback --to {first}")
+    updater("load --force --accept-drop")
+    updater("rollback")
+    for line in ("manifest list --state FAILED --app gkm-updater", "manifest dump d.jsonl", "manifest restore d.jsonl"):
+        updater(line)
+
+
+def load_the_shipped_json_datasets(updater, world):
+    place = {"name": "Mill House", "location": {"coordinates": [-1.5, 53.8]}}
+    world.export.write_text(json.dumps([place | {"_id": "x", "choicesId": 1, "identifier": "F1", "id": "A-1"}]))
+    for name in ("profiles", "pharmacies", "sexual-health-services"):
+        updater("load", ES_INDEX=name, ES_ALIAS=f"{world.name}-{name}")
+
+
+def create_the_compose_stacks_users(engine):
+    passwords = {"KIBANA_SYSTEM_PASSWORD": "for-kibana", "UPDATER_ES_PASSWORD": "for-updater"}
+    with mock.patch.dict(os.environ, {"ES_HOST": engine.url, **passwords}, clear=True):
+        runpy.run_path(str(ROOT / "deploy/elasticsearch/create_users.py"), run_name="__main__")
+
+
+@pytest.mark.parametrize("version", [pytest.param(VERSIONS[0], marks=pytest.mark.slow), VERSIONS[1]])
+def test_every_request_of_every_command_follows_the_specifications_of_8_and_9(world, version):
+    updater = Operator(world)
+    with HttpProxy(world.es_url) as engine:
+        engine.hook = as_elasticsearch(version)
+        world.env |= {"ES_HOST": engine.url, "ES_KEEP_PREVIOUS": "1", "RECHECK_SECONDS": "0"}
+        create_the_compose_stacks_users(engine)
+        load_and_compare_geokrety(updater, world)
+        load_the_shipped_json_datasets(updater, world)
+
+    apis, violations = set(), set()
+    for request in engine.requests:
+        for each in VERSIONS:
+            try:
+                apis.add(specification(each).check(request))
+            except Violation as violation:
+                violations.add(f"{each}: {request.method} {request.path}: {violation}")
+    print(sorted(apis), len(engine.requests))
+    assert not violations, "\n".join(sorted(violations))
+    assert {name for name in command_names() if not updater.has_run(name)} == NOT_RECORDED, "run each new command here"
+    assert {"bulk", "indices.put_data_lifecycle", "indices.update_aliases", "scroll"} <= apis
