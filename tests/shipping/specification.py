@@ -10,7 +10,7 @@ import re
 import subprocess
 import tarfile
 import tempfile
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -24,6 +24,15 @@ _BUILTINS = {"string": (str,), "boolean": (bool,), "number": (int, float), "null
 _WHOLE_NUMBERS = {("_types", "integer"), ("_types", "long")}
 _INDEX_SETTINGS = ("indices._types", "IndexSettings")
 _COMMON_PARAMETERS = ("_spec_utils", "CommonQueryParameters")
+_DEFAULT = object()
+
+
+class _Text(str):
+    """A parameter or a setting, in which numbers, booleans and lists are sent as text."""
+
+    def readings(self):
+        is_scalar = re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?", self)
+        return [str(self), self.split(","), *([json.loads(self)] if is_scalar else [])]
 
 
 class Violation(Exception):
@@ -71,7 +80,7 @@ class Specification:
         for name, text in parse_qsl(target.query, keep_blank_values=True):
             if name not in known:
                 raise Violation(f"?{name}", f"not a parameter of {endpoint['name']}")
-            _any_of(self._value, [(each, known[name]["type"], f"?{name}") for each in _readings(text)])
+            self._value(_Text(text), known[name]["type"], f"?{name}")
         self._body(request, endpoint, described)
         return endpoint["name"]
 
@@ -115,11 +124,13 @@ class Specification:
                     self._value(document, _instance("_global.bulk", "UpdateAction"), f"line {number + 1}")
 
     def _value(self, value, kind, place, generics=None):
+        if value is _DEFAULT:
+            return
         match kind["kind"]:
             case "instance_of":
                 self._instance(value, kind, place, generics or {})
             case "union_of":
-                _any_of(self._value, [(value, each, place, generics) for each in kind["items"]])
+                self._union(value, kind["items"], place, generics)
             case "array_of":
                 for position, each in enumerate(_expect(value, (list,), place)):
                     self._value(each, kind["value"], f"{place}[{position}]", generics)
@@ -131,6 +142,16 @@ class Specification:
             case "literal_value" if value != kind["value"]:
                 raise Violation(place, f"expected {kind['value']!r}")
 
+    def _union(self, value, kinds, place, generics):
+        violations = []
+        for kind in kinds:
+            try:
+                return self._value(value, kind, place, generics)
+            except Violation as violation:
+                violations.append(violation)
+        # The alternative that got furthest is most likely the one that was meant.
+        raise max(violations, key=lambda violation: len(violation.place))
+
     def _instance(self, value, kind, place, generics):
         key = _key(kind["type"])
         if key[0] == "_builtins":
@@ -140,7 +161,9 @@ class Specification:
         elif key in generics:
             self._value(value, generics[key][0], place, generics[key][1])
         elif key == _INDEX_SETTINGS:
-            self._index_settings(value, place)
+            self._properties(
+                _nested_settings(_expect(value, (dict,), place)), self._members(self._types[key], {}), place
+            )
         # A type that is not described is a document's, which may be anything.
         elif described := self._types.get(key):
             getattr(self, f"_{described['kind']}")(value, described, place, _bound(described, kind, generics))
@@ -196,22 +219,6 @@ class Specification:
             if declared["required"] and declared["name"] not in given:
                 raise Violation(f"{place}.{declared['name']}", "required")
 
-    def _index_settings(self, settings, place):
-        """Elasticsearch takes a setting's name with dots, its value as text, and null for its default."""
-        for name, value in _expect(settings, (dict,), place).items():
-            kind = _instance(*_INDEX_SETTINGS)
-            for part in name.split("."):
-                members = self._members(self._types[_key(kind["type"])], {}) if self._is_interface(kind) else {}
-                if part not in members:
-                    raise Violation(f"{place}.{name}", "unknown setting")
-                kind = members[part][0]["type"]
-            if value is not None:
-                readings = _readings(value) if isinstance(value, str) else [value]
-                _any_of(self._value, [(each, kind, f"{place}.{name}") for each in readings])
-
-    def _is_interface(self, kind):
-        return kind["kind"] == "instance_of" and "properties" in self._types.get(_key(kind["type"]), {})
-
 
 def _key(name):
     return name["namespace"], name["name"]
@@ -236,24 +243,19 @@ def _path_pattern(path):
     return re.sub(r"\{\w+\}", "[^/]+", path.replace("{index}", "(?:_all|[^_/][^/]*)"))
 
 
-def _readings(text):
-    """What a value that is sent as text may stand for."""
-    is_scalar = re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?", text)
-    return [text, text.split(","), *([json.loads(text)] if is_scalar else [])]
+def _nested_settings(value):
+    """Elasticsearch takes a setting's name with dots, its value as text, and null for its default."""
+    if not isinstance(value, dict):
+        return _DEFAULT if value is None else _Text(value) if isinstance(value, str) else value
+    nested = {}
+    for name, each in value.items():
+        *parents, last = name.split(".")
+        reduce(lambda place, parent: place.setdefault(parent, {}), parents, nested)[last] = _nested_settings(each)
+    return nested
 
 
 def _expect(value, types, place):
-    if type(value) not in types:
-        raise Violation(place, f"expected {types[0].__name__}, found {value!r:.60}")
-    return value
-
-
-def _any_of(check, attempts):
-    """Raises the violation of the attempt that got furthest, unless one passes."""
-    violations = []
-    for arguments in attempts:
-        try:
-            return check(*arguments)
-        except Violation as violation:
-            violations.append(violation)
-    raise max(violations, key=lambda violation: len(violation.place))
+    for reading in value.readings() if isinstance(value, _Text) else [value]:
+        if type(reading) in types:
+            return reading
+    raise Violation(place, f"expected {types[0].__name__}, found {value!r:.60}")

@@ -135,7 +135,6 @@ def test_every_request_of_every_command_follows_the_specifications_of_8_and_9(wo
                 apis.add(specification(each).check(request))
             except Violation as violation:
                 violations.add(f"{each}: {request.method} {request.path}: {violation}")
-    print(sorted(apis), len(engine.requests))
     assert not violations, "\n".join(sorted(violations))
     assert {name for name in command_names() if not updater.has_run(name)} == NOT_RECORDED, "run each new command here"
     assert {"bulk", "indices.put_data_lifecycle", "indices.update_aliases", "scroll"} <= apis

@@ -35,7 +35,8 @@ RIGHT = [
     ("scroll", "POST /_search/scroll", {"scroll_id": "a", "scroll": "1m"}),
     ("get", "GET /a/_doc/b%2Fc", None),
     ("indices.create", "PUT /a", mapping(type="keyword", ignore_above=256) | {"settings": {"refresh_interval": "-1"}}),
-    ("indices.put_settings", "PUT /a/_settings", {"index.blocks.write": None, "index": {"max_result_window": "5"}}),
+    ("indices.put_settings", "PUT /a/_settings", {"index.blocks.write": None, "index.max_result_window": "5"}),
+    ("indices.create", "PUT /a", {"settings": {"analysis.tokenizer.own.type": "pattern"}}),
     ("bulk", "POST /a/_bulk?require_alias=true", '{"delete":{"_id":"1"}}\n{"index":{"version":2}}\n{"delete":1}\n'),
 ]
 
@@ -54,8 +55,8 @@ WRONG = [
     ("remove.must_exist: expected bool", "POST /_aliases", {"actions": [{"remove": {"must_exist": "yes"}}]}),
     ("name.type: 'flat_object' is not a Property", "PUT /a", mapping(type="flat_object")),
     ("name.analyzer: unknown key", "PUT /a", mapping(type="long", analyzer="simple")),
-    ("index.knn: unknown setting", "PUT /a", {"settings": {"index": {"knn": True}}}),
-    ("index.blocks.writes: unknown setting", "PUT /a/_clone/b", {"settings": {"index.blocks.writes": None}}),
+    ("index.knn: unknown key", "PUT /a", {"settings": {"index": {"knn": True}}}),
+    ("index.blocks.writes: unknown key", "PUT /a/_clone/b", {"settings": {"index.blocks.writes": None}}),
     ("max_result_window: expected int", "PUT /a/_settings", {"max_result_window": 1.5}),
     ("filter[0].neural: unknown key", "POST /a/_search", query(neural={})),
     ("filter[0].term: expected exactly one key", "POST /a/_search", query(term={"a": 1, "b": 2})),
