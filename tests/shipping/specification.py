@@ -170,6 +170,9 @@ class Specification:
 
     def _enum(self, value, described, place, _generics):
         names = [name for member in described["members"] for name in (member["name"], *member.get("aliases", []))]
+        # A role may name one action, such as indices:admin/mapping/put, in place of a privilege.
+        if described["name"]["name"] == "IndexPrivilege" and str(value).startswith("indices:"):
+            return
         if (json.dumps(value) if isinstance(value, bool) else value) not in names:
             raise Violation(place, f"{value!r} is not one of {names}")
 

@@ -14,6 +14,7 @@ from tests.shipping.compose import ROOT
 from tests.shipping.specification import VERSIONS, Violation, specification
 from tests.support.proxy import HttpProxy, Reply
 from tests.support.service import in_process
+from tests.support.shop import Shop
 from tests.support.world import geokrety
 from updater.cli.main import app
 
@@ -70,39 +71,52 @@ class Operator:
     def has_run(self, command):
         return any(f"{line} ".startswith(f"{command} ") for line in self.lines)
 
-    def use_dataset(self, name, files, **variables):
-        folder = self.world.folder / "datasets" / name
-        folder.mkdir(parents=True)
-        for file, text in files.items():
-            (folder / file).write_text(text)
-        alias = f"{self.world.name}-{name}"
-        self.world.env |= {"MAPPINGS_DIR": str(folder.parent), "ES_INDEX": name, "ES_ALIAS": alias, **variables}
-
 
 def load_and_compare_geokrety(updater, world):
     records = geokrety(120)
     world.set_database(records[1:] + geokrety(1, first=200))
     world.set_export(records)
-    updater("check")
     updater("run")
     first = world.live()[0]
-    for line in ("monitor", "status", "unsync", "explain 1", "check"):
+    for line in ("monitor", "status", "unsync", "explain 1", "check", "rolls", "accept 200 --reason known"):
+        updater(line)
+    (cause, *_) = updater("causes")
+    for line in (f"accept --cause {cause['id']} --reason known", "accept --list", "accept --undo 200"):
         updater(line)
     updater.serve(1)
 
     world.set_export([replace(records[1], name="Renamed"), *records[2:], *geokrety(1, first=200)])
-    updater("load --dry-run")
-    updater("load")
+    assert updater("load")["load"]["mode"] == "patched"
     updater("reconcile")
-    updater("diff")
-    world.set_export(records[:5])
+    world.set_export([replace(each, name="") for each in records])
     updater("load", code=3)
     updater("diff")
     updater(f"rollback --to {first}")
-    updater("load --force --accept-drop")
-    updater("rollback")
+    updater("load --dry-run --force --accept-drop")
     for line in ("manifest list --state FAILED --app gkm-updater", "manifest dump d.jsonl", "manifest restore d.jsonl"):
         updater(line)
+
+
+def load_and_compare_a_table(updater, shop):
+    """With no mapping of its own, so that the types are inferred."""
+    products = shop.fill(120)
+    shop.as_dataset()
+    shop.world.env["ES_ALIAS"] = f"{shop.index}-loaded"
+    shop.export(products)
+    updater("load")
+    shop.export(products | {"p001": products["p001"] | {"name": "Jug"}, "extra": products["p002"] | {"sku": "extra"}})
+    assert updater("run", ES_KEEP_PREVIOUS=0)["load"]["mode"] == "patched"
+
+
+def compare_an_applications_index(updater, shop):
+    index = f"{shop.index}-application"
+    products = shop.faithful()
+    shop.create(index)
+    shop.put({"extra": products.pop("p001"), **products, "p002": {"name": "Jug"}}, index, routing="own")
+    updater(f"compare --table products --index {index} --shared-columns", code=4)
+    shop.as_dataset(format="none")
+    for line in ("check", "run", "monitor", "status", "explain p002"):
+        updater(line, ES_ALIAS=index)
 
 
 def load_the_shipped_json_datasets(updater, world):
@@ -127,6 +141,9 @@ def test_every_request_of_every_command_follows_the_specifications_of_8_and_9(wo
         create_the_compose_stacks_users(engine)
         load_and_compare_geokrety(updater, world)
         load_the_shipped_json_datasets(updater, world)
+        shop = Shop(world)
+        load_and_compare_a_table(updater, shop)
+        compare_an_applications_index(updater, shop)
 
     apis, violations = set(), set()
     for request in engine.requests:
@@ -137,4 +154,4 @@ def test_every_request_of_every_command_follows_the_specifications_of_8_and_9(wo
                 violations.add(f"{each}: {request.method} {request.path}: {violation}")
     assert not violations, "\n".join(sorted(violations))
     assert {name for name in command_names() if not updater.has_run(name)} == NOT_RECORDED, "run each new command here"
-    assert {"bulk", "indices.put_data_lifecycle", "indices.update_aliases", "scroll"} <= apis
+    assert {"bulk", "delete_by_query", "indices.clone", "indices.put_data_lifecycle", "mget", "scroll"} <= apis
