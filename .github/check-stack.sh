@@ -12,9 +12,10 @@ status_of() { curl -s -o /dev/null -w '%{http_code}' "$@"; }
 in_updater() { compose exec -T updater "$@"; }
 sql() { compose exec -T demo-database psql --username demo --quiet --tuples-only --no-align --command "$1"; }
 
-# Runs a command on the dataset $1, with Redis database $2. The updater's role covers each alias that begins with geokrety_.
+# Runs a command on the dataset $1, with a history of its own and Redis database $2.
+# The updater's role covers each alias that begins with geokrety_.
 on_dataset() {
-    in_updater env MAPPINGS_DIR=/tmp/datasets ES_INDEX="$1" ES_ALIAS=geokrety_products \
+    in_updater env MAPPINGS_DIR=/tmp/datasets ES_INDEX="$1" ES_ALIAS=geokrety_products ENVIRONMENT_DEMO="demo-$1" \
         JSON_FILE_URL_DEMO=/tmp/products.json REDIS_URL="redis://redis:6379/$2" updater "${@:3}" --json
 }
 products() { on_dataset products 1 "$@"; }
@@ -137,8 +138,8 @@ expect the_updater_may_replace_its_index_and_keeps_the_previous
 once a_table_and_two_datasets_can_be_set_up
 once the_table_loads_and_agrees_with_its_index
 once a_small_change_is_patched_in_and_diff_shows_it
-once compare_exits_with_4_and_an_index_that_is_only_read_has_rolls
 once the_cause_is_found_and_can_be_accepted
+once compare_exits_with_4_and_an_index_that_is_only_read_has_rolls
 once an_export_without_names_is_refused
 once rollback_goes_to_the_named_index
 expect kibana_took_the_objects

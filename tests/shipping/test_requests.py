@@ -18,6 +18,10 @@ from tests.support.shop import Shop
 from tests.support.world import geokrety
 from updater.cli.main import app
 
+RECORDED = {
+    *("run", "load", "reconcile", "monitor", "serve", "compare", "rollback", "accept", "check"),
+    *("status", "unsync", "explain", "diff", "causes", "rolls", "manifest list", "manifest dump", "manifest restore"),
+}
 # `demo` runs the other commands' code on servers of its own. The rest talk to Kibana, or to nothing.
 NOT_RECORDED = {"demo", "kibana install", "kibana export"}
 JSON = {"content-type": "application/json"}
@@ -78,7 +82,7 @@ def load_and_compare_geokrety(updater, world):
     world.set_export(records)
     updater("run")
     first = world.live()[0]
-    for line in ("monitor", "status", "unsync", "explain 1", "check", "rolls", "accept 200 --reason known"):
+    for line in ("monitor", "status", "unsync", "explain 1", "check --notify", "rolls", "accept 200 --reason known"):
         updater(line)
     (cause, *_) = updater("causes")
     for line in (f"accept --cause {cause['id']} --reason known", "accept --list", "accept --undo 200"):
@@ -132,11 +136,18 @@ def create_the_compose_stacks_users(engine):
         runpy.run_path(str(ROOT / "deploy/elasticsearch/create_users.py"), run_name="__main__")
 
 
-@pytest.mark.parametrize("version", [pytest.param(VERSIONS[0], marks=pytest.mark.slow), VERSIONS[1]])
+def test_no_command_is_left_out():
+    assert set(command_names()) == RECORDED | NOT_RECORDED, "list each new command, and run it in the test below"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", VERSIONS)
 def test_every_request_of_every_command_follows_the_specifications_of_8_and_9(world, version):
     updater = Operator(world)
-    with HttpProxy(world.es_url) as engine:
+    with HttpProxy(world.es_url) as engine, HttpProxy(world.es_url) as channel:
         engine.hook = as_elasticsearch(version)
+        channel.hook = lambda _request, _forward: Reply(200)
+        world.env["NOTIFY_URLS"] = f"json://127.0.0.1:{channel.port}"
         world.env |= {"ES_HOST": engine.url, "ES_KEEP_PREVIOUS": "1", "RECHECK_SECONDS": "0"}
         create_the_compose_stacks_users(engine)
         load_and_compare_geokrety(updater, world)
@@ -153,5 +164,6 @@ def test_every_request_of_every_command_follows_the_specifications_of_8_and_9(wo
             except Violation as violation:
                 violations.add(f"{each}: {request.method} {request.path}: {violation}")
     assert not violations, "\n".join(sorted(violations))
-    assert {name for name in command_names() if not updater.has_run(name)} == NOT_RECORDED, "run each new command here"
+    assert {name for name in command_names() if not updater.has_run(name)} == NOT_RECORDED
     assert {"bulk", "delete_by_query", "indices.clone", "indices.put_data_lifecycle", "mget", "scroll"} <= apis
+    assert any(b"refused" in notification.body for notification in channel.requests)
