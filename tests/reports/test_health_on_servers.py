@@ -181,3 +181,17 @@ def test_database_that_takes_logins_and_answers_no_query_piles_up_nothing(world)
             wait_for(lambda: all(now <= then + 2 for now, then in zip(held(), before, strict=True)))
         finally:
             released.set()
+
+
+@pytest.mark.slow
+def test_service_rolls_an_index_of_an_application_and_names_the_roll_when_it_fails(shop, world):
+    shop.create()
+    shop.put(shop.fill())
+    shop.as_dataset(format="none")
+    service = spawned(world, UPDATE_SCHEDULE="* * * * * *")
+    wait_for(lambda: service.get("/api/status").json()["health"] == "ok")
+
+    world.es("DELETE", f"/{shop.index}")
+
+    status = wait_for(lambda: (found := service.get("/api/status").json())["health"] == "failing" and found)
+    assert (status["healthDetail"]["job"], shop.index in status["healthDetail"]["cause"]) == ("roll", True)
