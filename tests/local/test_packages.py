@@ -11,6 +11,8 @@ from updater.local.packages import install_packages
 from updater.progress import Progress
 
 INSTALL = """
+import sys
+
 from updater.local.packages import install_packages
 from updater.progress import Progress
 
@@ -19,6 +21,7 @@ class Printer(Progress):
         print(label)
 
 print(install_packages("small", ["bzip2"], Printer()))
+assert "rattler" not in sys.modules, "its threads can crash this process as it exits"
 """
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root hands its servers to another user")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from updater.errors import UsageError
 from updater.local.cache import cache_folder, make_folder
+from updater.local.conda_forge import download
 from updater.local.locks import is_locked, locked
 from updater.progress import Progress
 
@@ -23,8 +24,6 @@ def install_packages(name: str, specs: Sequence[str], progress: Progress) -> Pat
         return prefix
     if find_spec("rattler") is None:
         raise UsageError("The local stack needs py-rattler. Install it with: pip install 'gkm-updater[local]'")
-    from updater.local.conda_forge import download
-
     lock = prefix.with_name(f"{prefix.name}.lock")
     if is_locked(lock):
         progress.begin(f"Waiting for another process to download {name}")
