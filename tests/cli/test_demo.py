@@ -19,6 +19,7 @@ from updater.cli import demo_stage
 from updater.errors import Stopped
 from updater.jobs.scheduler import Scheduler
 from updater.local.cache import cache_folder
+from updater.local.demo_products import EXAMPLES_FOLDER
 from updater.local.server import free_port
 from updater.local.stack import Stack
 
@@ -42,13 +43,49 @@ def test_on_servers_of_its_own_it_finds_the_planted_drift_and_touches_none_of_th
     assert (world.indices(), world.redis.dbsize()) == ([], 0)
 
 
-def test_it_shows_planted_beside_found_with_examples_and_what_to_try_next(lent):
-    outcome = lent.cli("demo", "--size", 500)
+def test_it_shows_planted_beside_found_with_examples_causes_and_what_to_try_next(lent):
+    outcome = lent.cli("demo", "--size", 6000)
     lines = [line.split() for line in outcome.stdout.splitlines()]
-    assert ["missing", "1", "1"] in lines
-    assert ["GeoKret", "Reason", "State", "Since", "Field", "Database", "GKM"] in lines
+    assert ["missing", "6", "6"] in lines
+    assert ["A", "user", "was", "renamed", "same-change", "13", "13"] in lines
+    assert '13 GeoKrety have owner "KretFan" where the database has "KretFanNew".' in outcome.stdout
+    assert "all changed after 17 December 2024 14:00 UTC." in outcome.stdout
+    assert ["GeoKret", "Reason", "State", "Since", "Row", "changed", "Field", "Database", "GKM"] in lines
     assert "updater demo --serve" in outcome.stdout
     assert (outcome.code, outcome.stderr) == (0, "")
+
+
+def test_the_shop_example_shows_compare_and_its_causes_and_never_speaks_of_geokrety(lent):
+    outcome = lent.cli("demo", "--dataset", "products", "--size", 5000, DATABASE_URL="postgresql://nonsense")
+    assert (outcome.code, outcome.stderr) == (0, "")
+    assert f"$ updater compare --table products --index {lent.alias}" in outcome.stdout
+    assert "Compared    5,000 analyzed" in outcome.stdout
+    assert "12 products have stock out of date: all changed after 17 December 2024 14:00 UTC." in outcome.stdout
+    # The folder's path may hold the package's name.
+    said = outcome.stdout.replace(str(EXAMPLES_FOLDER), "").lower()
+    assert ("kret" in said, "gkm" in said) == (False, False)
+
+
+def test_the_shop_example_does_not_take_the_name_of_an_operators_dataset(world):
+    outcome = world.cli("run", ES_INDEX="products")
+    assert (outcome.code, "is not a dataset" in outcome.said, "_examples" in outcome.said) == (2, True, False)
+
+
+def test_a_cause_other_than_the_planted_one_fails_the_demo(lent, monkeypatch):
+    generate = demo_stage.generate
+
+    def with_no_rename_in_common(database_url, export, size, **options):
+        planted = generate(database_url, export, size, **options)
+        parts = export.read_text().split('"KretFan"')
+        export.write_text("".join(f'{part}"old{n}"' for n, part in enumerate(parts[:-1])) + parts[-1])
+        return planted
+
+    monkeypatch.setattr(demo_stage, "generate", with_no_rename_in_common)
+    outcome = lent.cli("demo", "--size", 6000, "--json")
+    roll, planted = outcome.json["roll"], outcome.json["planted"]
+    assert {verdict: roll[verdict] for verdict in planted} == planted
+    assert [each["found"] for each in outcome.json["faults"] if each["kind"] == "same-change"] == [0]
+    assert (outcome.code, outcome.json["exact"]) == (1, False)
 
 
 def test_a_size_with_no_room_for_drift_says_so(lent):
@@ -69,16 +106,21 @@ def test_a_finding_that_was_not_planted_fails_the_demo(lent, monkeypatch):
     assert (outcome.code, outcome.json["exact"]) == (1, False)
 
 
-def test_serve_leaves_the_page_up_over_drift_that_came_and_went_and_is_healing(lent, monkeypatch):
+@pytest.mark.parametrize("dataset", ["geokrety", pytest.param("products", marks=pytest.mark.slow)])
+def test_serve_leaves_the_page_up_over_drift_that_grew_and_is_healing_with_one_cause_accepted(
+    lent, monkeypatch, dataset
+):
     port, seen = free_port(), {}
 
     def look_then_stop(_scheduler):
-        for route in ("status", "rolls"):
+        for route in ("status", "rolls", "causes"):
             seen[route] = requests.get(f"http://127.0.0.1:{port}/api/{route}", timeout=60).json()
         raise Stopped(signal.SIGINT)
 
     monkeypatch.setattr(Scheduler, "serve", look_then_stop)
-    assert lent.ok("demo", "--serve", "--size", 1000, "--port", port)["url"] == f"http://127.0.0.1:{port}/"
+    served = lent.ok("demo", "--serve", "--dataset", dataset, "--size", 3000, "--port", port)
+    assert served["url"] == f"http://127.0.0.1:{port}/"
+    assert [cause["kind"] for cause in seen["causes"] if cause["accepted"]] == ["truncated"]
     unsync = [roll["unsync"] for roll in seen["rolls"]]
     assert unsync[0] < max(unsync) > unsync[-1] > seen["status"]["counts"]["ko"] > 0
     assert seen["status"]["nextRun"] > seen["status"]["lastRoll"]["timestamp"]

@@ -11,7 +11,9 @@ from lxml import etree
 from tests.support.world import geokrety
 from updater.errors import UsageError
 from updater.local.demo_data import Planted, generate
-from updater.local.demo_drift import ownerless_gkids, plan_drift
+from updater.local.demo_drift import ownerless_gkids, plan_drift, plan_faults
+from updater.local.demo_products import PRODUCT_FAULTS, fill_products
+from updater.local.demo_world import GEOKRETY_FAULTS
 from updater.local.file_server import serve_file
 from updater.local.schema import create_current_schema, create_legacy_schema
 from updater.progress import Progress
@@ -89,6 +91,48 @@ def test_next_generation_heals_some_keeps_some_and_adds_some(database_url, expor
     assert [row[:4] for row in query(database_url, ROWS)] == rows
     assert all([unsync(first) - unsync(second), unsync(first) & unsync(second), unsync(second) - unsync(first)])
     assert len(first.missing) == len(second.missing)
+
+
+def test_drift_from_faults_is_all_the_drift_and_moves_on_a_little_with_each_generation(database_url, export):
+    found = []
+    for generation in (0, 1):
+        planted = generate(
+            database_url, export, 2000, drift=0.1, generation=generation, progress=Progress(), faults=GEOKRETY_FAULTS
+        )
+        assert drift_between(database_url, export) == planted
+        found.append(unsync(planted))
+    assert 0 < len(found[0] - found[1]) == len(found[1] - found[0]) < 10
+
+
+@given(
+    st.sampled_from([GEOKRETY_FAULTS, PRODUCT_FAULTS]),
+    *(st.integers(1, 3000), st.integers(0, 10**6), st.floats(0, 1), st.integers(0, 50)),
+)
+def test_no_record_has_two_faults(faults, size, seed, drift, generation):
+    planted = plan_faults(faults, size, seed, drift, generation)
+    hit = [each for ids in planted.faults.values() for each in ids]
+    assert sorted(hit) == sorted(unsync(planted) | planted.pending)
+    assert not ownerless_gkids(size, seed) & planted.different.keys()
+
+
+def test_the_shop_is_filled_again_but_a_table_or_index_of_somebody_elses_is_refused(world):
+    def fill(size):
+        return fill_products(world.database_url, world.es_url, size, index=world.alias)
+
+    world.es("PUT", f"/{world.alias}/_doc/1?refresh=true", {"name": "mine"})
+    with pytest.raises(UsageError, match="an index that the demo did not make"):
+        fill(50)
+    assert (world.count(), world.sql("SELECT to_regclass('products')")) == (1, [(None,)])
+
+    world.es("DELETE", f"/{world.alias}")
+    for size in (60, 50):
+        planted = fill(size)
+    assert world.count() == 50 - len(planted.missing) + len(planted.extra)
+
+    world.sql("COMMENT ON TABLE products IS NULL")
+    with pytest.raises(UsageError, match="a table products that the demo did not make"):
+        fill(70)
+    assert world.sql("SELECT count(*) FROM products") == [(50,)]
 
 
 def test_data_has_the_traps_of_the_real_thing(database_url, export):

@@ -3,61 +3,76 @@
 import contextlib
 import socket
 import sys
+from dataclasses import asdict, replace
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
-from updater.cli.demo_stage import SETTINGS, Stage, Trial, demo_stage
+from updater.cli.demo_stage import EXAMPLES, SETTINGS, CompareRun, Example, FaultCheck, Stage, Trial, demo_stage
 from updater.cli.output import print_json, print_lines, print_table
 from updater.cli.reports import print_unsync_table
-from updater.cli.summaries import summarise
+from updater.cli.summaries import describe_roll, line, summarise
 from updater.cli.wiring import reporting
 from updater.errors import Stopped, UpdaterError, UsageError
+from updater.jobs.runner import Report
 from updater.jobs.scheduler import Pulse, Scheduler
 from updater.local.server import free_port
 from updater.reports.unsync import Filter, list_unsync
 
 _DRIFT = 0.01
-# One for each roll of --serve: the mirror falls behind, and catches up.
-_DRIFTS_SERVED = (0.004, 0.007, 0.016, 0.028, 0.019, _DRIFT, _DRIFT)
+_DRIFT_SERVED = 0.02
 _EXAMPLES_SHOWN = 8
-_NEXT_STEPS = (
-    "To see the status page: updater demo --serve",
-    "To run on your own data, with the same local servers:",
-    "  export GKM_EXPORT_BASIC=<the export's URL or path>",
-    "  export DATABASE_URL=postgresql://user:password@host/geokrety",
-    "  updater run --local && updater unsync --local",
+
+
+class _Scene(NamedTuple):
+    """One roll of --serve. `scales` multiplies the size of the faults of some kinds."""
+
+    caption: str
+    scales: dict[str, float]
+    accepts: str | None = None
+
+
+_STORY = (
+    _Scene("A few old faults", {"stalled": 0, "same-change": 0, "id-range": 0}),
+    _Scene("A name changes in the database alone", {"stalled": 0, "id-range": 0}),
+    _Scene("A batch is lost, and deleted records stay", {"stalled": 0}),
+    _Scene("Updates stop arriving", {"stalled": 2}),
+    _Scene("Still no updates", {"stalled": 4}, accepts="truncated"),
+    _Scene("The backlog shrinks", {"stalled": 3}),
+    _Scene("The lost batch is sent again, and the deleted records go", {"stalled": 2, "id-range": 0}),
 )
+# What the monitor finds after the last roll.
+_ENDING = {"stalled": 1, "id-range": 0}
 
 
-def demo(*, size: int, as_json: bool) -> None:
+def demo(*, size: int | None, as_json: bool, dataset: str = "geokrety") -> None:
+    example = EXAMPLES[dataset]
+    size = size or example.size
     with reporting(SETTINGS) as progress:
-        _introduce(size, as_json)
-        with demo_stage(size, progress) as stage:
+        _introduce(example, size, as_json)
+        with demo_stage(size, progress, example) as stage:
             trial = stage.roll(_DRIFT)
+            compared = stage.compare(example.table, trial.planted) if example.table else None
+            if compared and not compared.is_exact:
+                trial = replace(trial, is_exact=False)
             progress.end()
             if as_json:
-                print_json(_as_json(trial))
+                print_json(_as_json(trial) | ({"compare": asdict(compared)} if compared else {}))
             else:
-                _describe(stage, trial)
+                _describe(stage, trial, compared)
             _require_exact(trial)
 
 
-def serve(*, size: int, port: int, as_json: bool) -> None:
+def serve(*, size: int, port: int, as_json: bool, dataset: str = "geokrety") -> None:
     from updater.web.server import serving
 
+    example = EXAMPLES[dataset]
     with reporting(SETTINGS) as progress:
         _require_free(port)
-        _introduce(size, as_json)
-        with demo_stage(size, progress) as stage:
-            for drift in _DRIFTS_SERVED:
-                trial = stage.roll(drift)
-                progress.end()
-                if not as_json:
-                    _say(*islice(summarise(trial.report), 1, 2))
-                _require_exact(trial)
-            stage.heal(_DRIFT)
-            progress.end()
+        _introduce(example, size, as_json)
+        with demo_stage(size, progress, example) as stage:
+            trial = play_story(stage, quietly=as_json)
             settings = stage.services.settings.model_copy(update={"http_port": port, "admin_port": free_port()})
             pulse = Pulse(settings)
             scheduler = Scheduler(stage.runner(pulse), pulse)
@@ -73,16 +88,41 @@ def serve(*, size: int, port: int, as_json: bool) -> None:
                 scheduler.serve()
 
 
+def play_story(stage: Stage, *, quietly: bool = True) -> Trial:
+    """Builds the history that the status page shows. Returns the last roll."""
+    for scene in _STORY:
+        trial = _play(stage, scene, quietly)
+    stage.heal(_DRIFT_SERVED, _ENDING)
+    stage.progress.end()
+    return trial
+
+
+def _play(stage: Stage, scene: _Scene, quietly: bool) -> Trial:
+    trial = stage.roll(_DRIFT_SERVED, scene.scales)
+    roll, reason = trial.roll, stage.example.acceptance
+    change = f"{roll.unsync:,} unsync: {roll.healed:,} healed, {roll.new:,} new"
+    lines = [line(f"Roll {roll.roll_id}", f"{change}. {scene.caption}.")]
+    for cause in trial.report.causes:
+        if cause.kind == scene.accepts:
+            stage.accept(cause.id, reason)
+            lines += [line("Accepted", cause.summary), line("", f"Reason: {reason}")]
+    stage.progress.end()
+    if not quietly:
+        _say(*lines)
+    _require_exact(trial)
+    return trial
+
+
 def _say(*lines: str) -> None:
     """At once, also into a pipe: a long wait follows."""
     print_lines(*lines)
     sys.stdout.flush()
 
 
-def _introduce(size: int, as_json: bool) -> None:
+def _introduce(example: Example, size: int, as_json: bool) -> None:
     if not as_json:
         _say(
-            f"The demo invents GeoKrety ({size:,}), plants drift in their export, and runs the real job on them.",
+            example.introduction.format(size=size),
             "OpenSearch, PostgreSQL and Redis start on loopback; the first time, that downloads about 400 MB.",
             "",
         )
@@ -106,20 +146,43 @@ def _planted_counts(trial: Trial) -> dict[str, int]:
 
 
 def _as_json(trial: Trial) -> dict[str, object]:
-    return {**msgspec.to_builtins(trial.report), "planted": _planted_counts(trial), "exact": trial.is_exact}
+    faults = [
+        {"story": each.fault.story, "kind": each.fault.kind, "field": each.fault.field}
+        | {"planted": each.planted, "found": each.named, "checked": each.is_checked}
+        for each in trial.faults
+    ]
+    checks = {"planted": _planted_counts(trial), "faults": faults, "exact": trial.is_exact}
+    return {**msgspec.to_builtins(trial.report), **checks}
 
 
-def _describe(stage: Stage, trial: Trial) -> None:
-    # The summary's last line names commands that need the servers, which stop with the demo.
-    print_lines(*islice(summarise(trial.report), 3), "")
+def _describe(stage: Stage, trial: Trial, compared: CompareRun | None) -> None:
+    hooks = stage.services.hooks
+    if compared:
+        print_lines("In a temporary folder, with only DATABASE_URL and ES_HOST set:")
+        print_lines(f"$ {compared.command}", *compared.output.splitlines(), "")
+        print_lines("The same as a scheduled job, which also keeps cases, logs and alerts:")
+    print_lines(*summarise(Report(trial.report.load), hooks.words))
+    print_lines(*islice(describe_roll(trial.roll, words=hooks.words), 2), "")
     counts = [(name, f"{count:,}", f"{getattr(trial.roll, name):,}") for name, count in _planted_counts(trial).items()]
     print_table(("Verdict", "Planted", "Found"), counts)
+    if trial.faults:
+        print_lines("")
+        print_table(("Fault", "Cause", "Planted", "Found"), map(_fault_row, trial.faults))
     if not trial.is_exact:
         return
     if trial.roll.unsync:
-        found = f"In {trial.seconds:.1f} s the job found exactly the planted drift, id by id, and logged each. Some:"
-        print_lines("", found, "")
-        print_unsync_table(islice(list_unsync(stage.services, Filter()), _EXAMPLES_SHOWN))
+        print_lines("", f"In {trial.seconds:.1f} s the job found exactly the planted drift, id by id, and logged each.")
+        if not compared:
+            print_lines("")
+            print_unsync_table(islice(list_unsync(stage.services, Filter()), _EXAMPLES_SHOWN), hooks)
+        # All of them, where a roll's summary has the top few: `updater causes` needs the servers, which stop now.
+        causes = enumerate(trial.report.causes)
+        print_lines("", *(line("" if position else "Causes", cause.summary) for position, cause in causes))
     else:
-        print_lines("", "So few GeoKrety leave no room for drift; try --size 1000.")
-    print_lines("", *_NEXT_STEPS)
+        print_lines("", f"So few {hooks.words.many} leave no room for drift; try --size 1000.")
+    print_lines("", *stage.example.next_steps)
+
+
+def _fault_row(check: FaultCheck) -> tuple[str, ...]:
+    found = f"{check.named:,}" if check.is_checked or check.named == check.planted else "too few to tell"
+    return check.fault.story, check.fault.kind, f"{check.planted:,}", found

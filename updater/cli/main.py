@@ -34,6 +34,11 @@ class Format(StrEnum):
     CSV = "csv"
 
 
+class DemoDataset(StrEnum):
+    GEOKRETY = "geokrety"
+    PRODUCTS = "products"
+
+
 class CausesFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
@@ -185,8 +190,13 @@ def unsync(
     as_json: Json = False,
     cause: Annotated[str | None, typer.Option(metavar="ID", help="Only this cause, from `updater causes`.")] = None,
     reason: Annotated[str | None, typer.Option(help="Only different, missing or extra.")] = None,
-    state: Annotated[str | None, typer.Option(help="Only open, repair-requested, stuck or accepted.")] = None,
-    search: Annotated[str | None, typer.Option(help="Part of an id or a value, whatever its case and accents.")] = None,
+    state: Annotated[
+        str | None, typer.Option(help="Only open, repair-requested, stuck, accepted or unaccepted.")
+    ] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(help="An id, which then comes first, or part of an id or a value, whatever its case and accents."),
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=0, max=10**9, help="At most this many.")] = None,
 ) -> None:
     """List today's unsync records."""
@@ -300,19 +310,23 @@ def check(
 @app.command()
 def demo(
     size: Annotated[
-        int | None, typer.Option(min=1, max=5_000_000, help="GeoKrety to make: 108000, or 10000 with --serve.")
+        int | None,
+        typer.Option(min=1, max=5_000_000, help="Records to make: 108000, 20000 for products, 10000 with --serve."),
     ] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Do several rolls, and leave the status page up.")] = False,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port of --serve.")] = 8080,
     as_json: Json = False,
+    dataset: Annotated[
+        DemoDataset, typer.Option(help="An export that is loaded, or a shop's table and the index that it writes.")
+    ] = DemoDataset.GEOKRETY,
 ) -> None:
     """Run the whole job on generated data and local servers."""
     from updater.cli import demo
 
     if serve:
-        demo.serve(size=size or 10_000, port=port, as_json=as_json)
+        demo.serve(size=size or 10_000, port=port, as_json=as_json, dataset=dataset)
     else:
-        demo.demo(size=size or 108_000, as_json=as_json)
+        demo.demo(size=size, as_json=as_json, dataset=dataset)
 
 
 @manifest_app.command("list")

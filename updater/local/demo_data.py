@@ -1,7 +1,7 @@
 """Fill a database and write its export, with known drift between the two."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import psycopg2
 from psycopg2.extensions import cursor as Cursor
 
 from updater.errors import UsageError
-from updater.local.demo_drift import Planted, plan_drift
+from updater.local.demo_drift import Fault, Planted, plan_drift, plan_faults
 from updater.local.demo_export import shuffled_export
 from updater.local.demo_world import GEOKRET_COLUMNS, MOVE_COLUMNS, USER_COLUMNS, World
 from updater.local.schema import CURRENT_INDEXES, CURRENT_TABLES, DROP_CURRENT_INDEXES
@@ -20,7 +20,8 @@ __all__ = ["Planted", "generate"]
 
 BATCH_SIZE = 10_000
 TABLES = ("geokrety.gk_users", "geokrety.gk_moves", "geokrety.gk_geokrety")
-_MARK = "Filled by the demo of gkm-updater, which may empty it again."
+SEED = 46464
+MARK = "Filled by the demo of gkm-updater, which may empty it again."
 
 
 def generate(
@@ -28,20 +29,20 @@ def generate(
     export_path: Path,
     size: int,
     *,
-    seed: int = 46464,
+    seed: int = SEED,
     drift: float = 0.01,
     generation: int = 0,
     progress: Progress,
+    faults: Sequence[Fault] = (),
 ) -> Planted:
     """Replace all rows of the current schema's tables, and the file. A later generation changes only the drift.
 
+    The drift is random, unless it comes from `faults`, such as GEOKRETY_FAULTS. Those also shape the rows they hit.
     Refuses a database in which those tables hold rows that an earlier call did not put there.
     """
-    if size < 1:
-        raise UsageError(f"The size is {size}; ask for at least one GeoKret.")
-    if not 0 <= drift <= 1:
-        raise UsageError(f"The drift is {drift}; expected a fraction such as 0.01.")
-    planted = plan_drift(size, seed, drift, generation)
+    check_request(size, drift)
+    plan = (size, seed, drift, generation)
+    planted = plan_faults(faults, *plan) if faults else plan_drift(*plan)
     world = World(planted, seed)
     progress.begin(f"Inventing {size:,} GeoKrety", size)
     with (
@@ -57,10 +58,10 @@ def generate(
             )
         # Building the indexes afterwards is much quicker than keeping them up row by row.
         cursor.execute(f"{CURRENT_TABLES} {DROP_CURRENT_INDEXES} TRUNCATE {', '.join(TABLES)}")
-        cursor.execute("COMMENT ON TABLE geokrety.gk_geokrety IS %s", [_MARK])
-        for positions in _batches(world.user_count):
+        cursor.execute("COMMENT ON TABLE geokrety.gk_geokrety IS %s", [MARK])
+        for positions in batches(world.user_count):
             _copy(cursor, "gk_users", USER_COLUMNS, world.users(positions))
-        for positions in _batches(size):
+        for positions in batches(size):
             batch = world.geokrety(positions)
             _copy(cursor, "gk_geokrety", GEOKRET_COLUMNS, batch.geokrety)
             _copy(cursor, "gk_moves", MOVE_COLUMNS, batch.moves)
@@ -77,12 +78,19 @@ def generate(
     return planted
 
 
+def check_request(size: int, drift: float) -> None:
+    if size < 1:
+        raise UsageError(f"The size is {size}; ask for at least one record.")
+    if not 0 <= drift <= 1:
+        raise UsageError(f"The drift is {drift}; expected a fraction such as 0.01.")
+
+
 def _table_with_foreign_rows(cursor: Cursor) -> str | None:
     def ask(query: str, *values: str) -> object:
         cursor.execute(query, values)
         return cursor.fetchall()[0][0]
 
-    if ask("SELECT obj_description(to_regclass('geokrety.gk_geokrety'), 'pg_class')") == _MARK:
+    if ask("SELECT obj_description(to_regclass('geokrety.gk_geokrety'), 'pg_class')") == MARK:
         return None
     # The compose demo has always marked its database with this table.
     if ask("SELECT to_regclass('public.updater_demo')"):
@@ -91,7 +99,7 @@ def _table_with_foreign_rows(cursor: Cursor) -> str | None:
     return next((table for table in existing if ask(f"SELECT EXISTS (SELECT FROM {table})")), None)
 
 
-def _batches(count: int) -> Iterator[range]:
+def batches(count: int) -> Iterator[range]:
     for start in range(0, count, BATCH_SIZE):
         yield range(start, min(start + BATCH_SIZE, count))
 

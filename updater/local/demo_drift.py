@@ -1,7 +1,9 @@
-"""Decide which of the demo's GeoKrety the export gets wrong."""
+"""Decide which of the demo's records the mirror gets wrong: at random, or through faults with a cause."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 # Each kind of drift draws on its own share of the GeoKrety, in percent, so that none is chosen twice.
 DIFFERENT_SHARES = {
@@ -18,21 +20,76 @@ MOST_MISSING = 0.002
 # After this many GeoKrety one id is skipped, as if deleted. The extra records have those ids.
 IDS_BETWEEN_GAPS = 14
 GENERATIONS_TO_HEAL = 3
+# Each fault draws on its own tenth of the rows, so that no row has two. The last tenth holds the ownerless GeoKrety.
+_POOLS = 10
+# Later than any other change, but for those that are pending.
+_STALL_BEGAN = datetime(2024, 12, 17, 14, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that goes wrong in a mirror. `kind` and `field` are those of the cause that a roll should name."""
+
+    story: str
+    kind: str
+    field: str
+    # Its part of the drift.
+    share: float
+    verdict: str = "different"
 
 
 @dataclass(frozen=True)
 class Planted:
-    """What a roll should find, by gkid, among `size` database rows."""
+    """What a roll should find, by id, among `size` database rows."""
 
     size: int
     different: dict[int, tuple[str, ...]]
     missing: set[int]
     extra: set[int]
     pending: set[int]
+    # The ids that each fault has hit, in the order in which it did. Empty for random drift.
+    faults: dict[Fault, list[int]] = field(default_factory=dict, compare=False)
+
+    def faults_by_id(self) -> dict[int, tuple[Fault, int]]:
+        """With the record's rank among those of its fault."""
+        return {each: (fault, rank) for fault, ids in self.faults.items() for rank, each in enumerate(ids)}
 
 
-def gkid_of(position: int) -> int:
+def id_at(position: int) -> int:
     return position + 1 + position // IDS_BETWEEN_GAPS
+
+
+gkid_of = id_at
+
+
+def stalled_change_time(rank: int) -> datetime:
+    return _STALL_BEGAN + timedelta(seconds=97 * (rank + 1))
+
+
+def plan_faults(faults: Sequence[Fault], size: int, seed: int, drift: float, generation: int) -> Planted:
+    """A fault keeps its records as it grows or shrinks. Only stray differences move on with each generation."""
+    planted = Planted(size, {}, set(), set(), set())
+    pool = size // _POOLS
+    # Missing records come first, since no other fault can show in them.
+    for number, fault in sorted(enumerate(faults), key=lambda item: item[1].verdict != "missing"):
+        if not (drift and fault.share and pool):
+            continue
+        most = int(size * MOST_MISSING) if fault.verdict == "missing" else pool
+        count = max(1, min(round(size * drift * fault.share), most))
+        if fault.verdict == "missing":
+            ids = [id_at(size // 3 + step) for step in range(count)]
+        elif fault.verdict == "extra":
+            ids = [id_at(size) + step for step in range(count)]
+        else:
+            first = generation * math.ceil(count / GENERATIONS_TO_HEAL) if fault.kind == "other" else 0
+            numbers = [number * pool + (first + step) % pool for step in range(count)]
+            ids = [each for each in map(id_at, _scatter(numbers, size, seed)) if each not in planted.missing]
+        planted.faults[fault] = ids
+        if fault.verdict == "different":
+            planted.different.update(dict.fromkeys(ids, (fault.field,)))
+        else:
+            getattr(planted, fault.verdict).update(ids)
+    return planted
 
 
 def plan_drift(size: int, seed: int, drift: float, generation: int) -> Planted:

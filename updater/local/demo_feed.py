@@ -9,6 +9,7 @@ import psycopg2
 import typer
 
 from updater.local.demo_data import generate
+from updater.local.demo_world import GEOKRETY_FAULTS
 from updater.progress import Progress
 from updater.urls import public_url
 
@@ -24,7 +25,10 @@ INSERT INTO public.updater_demo DEFAULT VALUES RETURNING generation
 
 def feed(database_url: str, export: Path, size: Annotated[int, typer.Option(min=1, max=5_000_000)] = 108_000) -> None:
     try:
-        planted = generate(database_url, export, size, generation=_next_generation(database_url), progress=Progress())
+        generation = _next_generation(database_url)
+        planted = generate(
+            database_url, export, size, generation=generation, progress=Progress(), faults=GEOKRETY_FAULTS
+        )
     except (psycopg2.Error, OSError) as error:
         sys.exit(f"The demo's data was not made: {str(error).strip()}. Check the database and the export's folder.")
     print(

@@ -1,11 +1,15 @@
 """Invent users, GeoKrety and moves, as lines for PostgreSQL's COPY and records of the basic export."""
 
+import html
 import random
 import string
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from typing import NamedTuple
 
-from updater.local.demo_drift import Planted, gkid_of, ownerless_gkids
+from updater.compare.causes import PRESENCE
+from updater.local.demo_drift import Fault, Planted, gkid_of, ownerless_gkids, stalled_change_time
 from updater.local.demo_names import Name, geokret_names, user_names
 
 USER_COLUMNS = "id, username, email, password, updated_on_datetime"
@@ -28,6 +32,31 @@ GRABBED = 1
 LAST_MOVES = (0, 0, 0, 0, 0, 0, 0, 0, 0, 3, 3, 5, 5, 5, GRABBED, None)
 TYPES = (0, 0, 0, 0, 1, 2, 3, 4)
 
+GEOKRETY_FAULTS = (
+    Fault("The mirror's crawler stopped", "stalled", "distanceTraveledKm", 0.26),
+    Fault("A user was renamed", "same-change", "ownerName", 0.21),
+    Fault("The mirror cuts long names", "truncated", "name", 0.15),
+    Fault("The mirror escapes some names twice", "escaped", "name", 0.12),
+    Fault("An import lost a batch", "id-range", PRESENCE, 0.1, "missing"),
+    Fault("A spammer's deleted GeoKrety stayed", "id-range", PRESENCE, 0.09, "extra"),
+    Fault("Stray edits", "other", "distanceTraveledKm", 0.07),
+    Fault("Moved a moment ago", "other", "distanceTraveledKm", 0.05, "pending"),
+)
+_RENAMED_USER, _OLD_HANDLE, _NEW_HANDLE = 1, "KretFan", "KretFanNew"
+_LONGEST_NAME = 24
+
+
+class _Values(NamedTuple):
+    """What a fault can change in a GeoKret: its row's values, and its record's as XML."""
+
+    stored_name: str
+    owner: int
+    distance: int
+    updated: str
+    exported_name: str
+    exported_owner: str
+    exported_distance: int
+
 
 @dataclass
 class Batch:
@@ -42,6 +71,7 @@ class World:
     def __init__(self, planted: Planted, seed: int) -> None:
         self.user_count = planted.size // 3 + 1
         self._planted = planted
+        self._faults = planted.faults_by_id()
         self._ownerless = ownerless_gkids(planted.size, seed)
         self._chance = chance = random.Random(seed)
         # Picking from ready-made parts is what makes a million records take seconds.
@@ -110,32 +140,61 @@ class World:
                 f' date="{last_day}" {place} state="{move_type}" last_pos_id="{move_id}" last_log_id="{move_id}"'
             )
 
-        stale = planted.different.get(gkid, ())
-        if gkid in planted.pending:
-            stale, updated = ("distanceTraveledKm",), "now"
-        exported_distance = distance
-        if "distanceTraveledKm" in stale:
-            # The mirror has not seen the latest move.
-            exported_distance = distance * 2 // 3 if distance else 12
+        stored_name, name = stored_name + number, name + number
+        owner_name, exported_distance = self._user_name(owner).exported, distance
+        if gkid in planted.different or gkid in planted.pending:
+            values = _Values(stored_name, owner, distance, updated, name, owner_name, distance)
+            stored_name, owner, distance, updated, name, owner_name, exported_distance = self._drifted(gkid, values)
         has_owner = gkid not in self._ownerless
         batch.geokrety.append(
-            f"{row_id}\t{gkid}\t{stored_name}{number}\t{owner if has_owner else NULL}\t{distance}"
+            f"{row_id}\t{gkid}\t{stored_name}\t{owner if has_owner else NULL}\t{distance}"
             f"\t{self._days[day]} {self._times[minute]}\t{updated}\t{kind}\t{'t' if is_lost else 'f'}"
             f"\t{NULL if move_type is None else move_id}\t{code}\n"
         )
         if gkid in planted.missing:
             return
-        owner_name = self._user_name(owner).exported + ("_old" if "ownerName" in stale else "")
         ownership = f' ownername="{owner_name}" owner_id="{owner}"' if has_owner else ""
         lost = ' missing="1"' if is_lost else ""
         batch.records.append(
             f'<geokret id="{gkid}" dist="{exported_distance}"{ownership} type="{kind}"{lost}{whereabouts} nr="{code}">'
-            f"{name}{number}{' (old name)' if 'name' in stale else ''}</geokret>"
+            f"{name}</geokret>"
         )
 
+    def _drifted(self, gkid: int, values: _Values) -> _Values:
+        if gkid in self._planted.pending:
+            return _stale(values, ("distanceTraveledKm",))._replace(updated="now")
+        if gkid in self._faults:
+            return _with_fault(values, *self._faults[gkid], km=random.Random(gkid).randint(3, 900))
+        return _stale(values, self._planted.different[gkid])
+
     def _user_name(self, user: int) -> Name:
+        if user == _RENAMED_USER and self._faults:
+            return Name(_NEW_HANDLE, _NEW_HANDLE)
         stored, exported = self._handles[user % len(self._handles)]
         return Name(f"{stored}{user}", f"{exported}{user}")
+
+
+def _stale(values: _Values, fields: tuple[str, ...]) -> _Values:
+    earlier_distance = values.distance * 2 // 3 if values.distance else 12
+    return values._replace(
+        exported_name=values.exported_name + (" (old name)" if "name" in fields else ""),
+        exported_owner=values.exported_owner + ("_old" if "ownerName" in fields else ""),
+        exported_distance=earlier_distance if "distanceTraveledKm" in fields else values.distance,
+    )
+
+
+def _with_fault(values: _Values, fault: Fault, rank: int, km: int) -> _Values:
+    def renamed(ending: str, mirror: Callable[[str], str]) -> _Values:
+        mirrored = mirror(html.unescape(values.exported_name) + ending)
+        return values._replace(stored_name=values.stored_name + ending, exported_name=html.escape(mirrored))
+
+    return {
+        "stalled": values._replace(distance=values.distance + km, updated=str(stalled_change_time(rank))),
+        "same-change": values._replace(owner=_RENAMED_USER, exported_owner=_OLD_HANDLE),
+        "truncated": renamed(" on the way around the world", lambda name: name[:_LONGEST_NAME]),
+        "escaped": renamed(" & friends", html.escape),
+        "other": values._replace(exported_distance=values.distance + km),
+    }[fault.kind]
 
 
 def _place(chance: random.Random) -> tuple[str, str]:
