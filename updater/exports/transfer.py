@@ -23,7 +23,7 @@ from updater.background import in_background
 
 _CHUNK_BYTES = 256 * 1024
 _CLOCK_GRAIN_SECONDS = 2
-_CHECK_ADDRESS = "Check the export's address in GKM_EXPORT_BASIC or JSON_FILE_URL."
+_CHECK_ADDRESS = "Check the export's address in the settings."
 _CHECK_CREDENTIALS = (
     "Check the credentials in the export's address or in EXPORT_HEADERS. Neither follows a redirect to another host."
 )
