@@ -40,6 +40,17 @@ class Bed:
         return self.folder / "export.xml"
 
     @property
+    def earlier_export(self) -> Path:
+        """From which the export has 0.8% of its records changed, 0.1% added and 0.1% removed."""
+        return self.folder / "earlier.xml"
+
+    @property
+    def changes(self) -> tuple[int, int, int]:
+        """How many records were added, changed and removed since the earlier export."""
+        thousands = self.document_count // 1000
+        return thousands, 8 * thousands, thousands
+
+    @property
     def documents(self) -> Path:
         """JSON Lines: what the updater stores for the export."""
         return self.folder / "documents.jsonl"
@@ -63,8 +74,8 @@ class Bed:
         rest = {"DATABASE_URL": str(self.stack.database_url), "GKM_LAG_MINUTES": "1440", "PATH": os.environ["PATH"]}
         return servers | own | rest | variables
 
-    def updater(self, *arguments: str, **variables: str) -> tuple[Measure, Any]:
-        command = [sys.executable, "-m", "updater", *arguments, "--json"]
+    def updater(self, *arguments: str, python: str = sys.executable, **variables: str) -> tuple[Measure, Any]:
+        command = [python, "-m", "updater", *arguments, "--json"]
         figures, stdout = measure(command, self.environment(**variables))
         return figures, msgspec.json.decode(stdout)
 
@@ -94,11 +105,13 @@ def made_bed(stack: Stack, size: int) -> Iterator[Bed]:
         planted = generate(str(stack.database_url), Path(folder, "export.xml"), size, progress=Progress())
         bed = Bed(stack, engine, name, find_dataset("geokrety", None), Path(folder), planted)
         _write_documents(bed)
+        _write_earlier_export(bed)
         try:
             yield bed
         finally:
-            engine.call("DELETE", f"/_data_stream/logs-updater-{name}", absent=(404,))
-            engine.call("DELETE", f"/_index_template/logs-updater-{name}", absent=(404,))
+            for environment in (name, f"{name}-baseline"):
+                engine.call("DELETE", f"/_data_stream/logs-updater-{environment}", absent=(404,))
+                engine.call("DELETE", f"/_index_template/logs-updater-{environment}", absent=(404,))
             for index in engine.call("GET", f"/*{name}*/_alias"):
                 engine.call("DELETE", f"/{index}")
             with Redis.from_url(stack.redis_url) as redis:
@@ -112,3 +125,13 @@ def _write_documents(bed: Bed) -> None:
             assert not isinstance(record, Rejection)
             comparison.add_fingerprint(record[2])
             documents.write(msgspec.json.encode(record[2]) + b"\n")
+
+
+def _write_earlier_export(bed: Bed) -> None:
+    end = b"</geokret>"
+    *records, tail = bed.export.read_bytes().split(end)
+    for start in range(0, len(records) - 999, 1000):
+        for at in range(start + 100, start + 900, 100):
+            records[at] += b" (earlier)"
+        records[start + 950] = b'<geokret id="%d" dist="0">Since deleted' % (10**9 + start)
+    bed.earlier_export.write_bytes(end.join([*records, tail]))

@@ -22,16 +22,40 @@ _RECORDS_A_BULK = 5000
 
 
 def ours(bed: Bed) -> Measure:
-    return _run(bed, "loaded", "--force")
+    return _run(bed, {"outcome": "loaded", "mode": "full"}, "--force")
+
+
+def ours_patched(bed: Bed) -> Measure:
+    """The earlier export is put live first, untimed."""
+    bed.updater("load", GKM_EXPORT_BASIC=str(bed.earlier_export))
+    bed.settle()
+    changes = dict(zip(("added", "changed", "removed"), bed.changes, strict=True))
+    return _run(bed, {"outcome": "loaded", "mode": "patched", **changes})
+
+
+def full_load(bed: Bed) -> Measure:
+    figures, result = bed.updater("load", "--force", REDIS_URL="")
+    require((result["load"]["outcome"], bed.engine.count(bed.name)), ("loaded", bed.document_count), "our load")
+    return figures
+
+
+def baseline_load(bed: Bed, baseline: Path) -> Measure:
+    """`baseline` is the folder of another checkout, or a Python that has another release installed."""
+    name = f"{bed.name}-baseline"
+    which = {"PYTHONPATH": str(baseline)} if baseline.is_dir() else {"python": str(baseline)}
+    figures, result = bed.updater("load", "--force", REDIS_URL="", ES_ALIAS=name, ENVIRONMENT=name, **which)
+    require((result["load"]["outcome"], bed.engine.count(name)), ("loaded", bed.document_count), "the baseline's load")
+    return figures
 
 
 def ours_unchanged(bed: Bed) -> Measure:
-    return _run(bed, "unchanged")
+    return _run(bed, {"outcome": "unchanged"})
 
 
-def _run(bed: Bed, outcome: str, *flags: str) -> Measure:
+def _run(bed: Bed, load: dict[str, object], *flags: str) -> Measure:
     figures, result = bed.updater("run", *flags)
-    require((result["load"]["outcome"], bed.engine.count(bed.name)), (outcome, bed.document_count), "our load")
+    require({key: result["load"][key] for key in load}, load, "our load")
+    require(bed.engine.count(bed.name), bed.document_count, "the count of our index")
     require(result["roll"]["pending"], len(bed.planted.pending), "our pending count")
     logged = _shipped(bed, result["roll"]["rollId"], "unsync")
     found = {line["geokretyId"]: [line["event"]["reason"], line["unsyncFields"]] for line in logged}

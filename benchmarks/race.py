@@ -1,7 +1,9 @@
 """Lets the contenders take turns, and sets their medians against each other."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from statistics import median
 
 from benchmarks import contenders
@@ -9,18 +11,43 @@ from benchmarks.bed import Bed
 from benchmarks.measuring import Measure
 
 OURS, UNCHANGED, FLOOR, TEXTBOOK, ELASTICDUMP = "ours", "ours, export unchanged", "floor", "textbook", "elasticdump"
+PATCHED, FULL_LOAD, BASELINE = "ours, 1% changed", "ours, a full load alone", "the baseline's full load"
+# By their names on the command line, in the order of their turns.
+CONTENDERS = {
+    "forced": OURS,
+    "patched": PATCHED,
+    "unchanged": UNCHANGED,
+    "floor": FLOOR,
+    "textbook": TEXTBOOK,
+    "elasticdump": ELASTICDUMP,
+}
 Results = Mapping[str, Sequence[Measure]]
 
 
-def race(bed: Bed, repeats: int, warm_ups: int, *, with_elasticdump: bool) -> Results:
-    entrants: dict[str, Callable[[Bed], Measure]] = {
+def race(
+    bed: Bed,
+    repeats: int,
+    warm_ups: int,
+    *,
+    with_elasticdump: bool,
+    chosen: Collection[str] = tuple(CONTENDERS),
+    baseline: Path | None = None,
+) -> Results:
+    """With a `baseline`, its full load and ours take turns too."""
+    known: dict[str, Callable[[Bed], Measure]] = {
         OURS: contenders.ours,
+        PATCHED: contenders.ours_patched,
         UNCHANGED: contenders.ours_unchanged,
         FLOOR: contenders.floor,
         TEXTBOOK: contenders.textbook,
+        ELASTICDUMP: contenders.elasticdump,
     }
-    if with_elasticdump:
-        entrants[ELASTICDUMP] = contenders.elasticdump
+    names = [name for key, name in CONTENDERS.items() if key in chosen and (with_elasticdump or name != ELASTICDUMP)]
+    entrants = {name: known[name] for name in names}
+    if baseline:
+        entrants |= {FULL_LOAD: contenders.full_load, BASELINE: partial(contenders.baseline_load, baseline=baseline)}
+    if names[:1] == [UNCHANGED]:
+        bed.updater("load")
     results: dict[str, list[Measure]] = {name: [] for name in entrants}
     for turn in range(warm_ups + repeats):
         for name, contender in entrants.items():
@@ -46,8 +73,15 @@ def rows(results: Results) -> Iterator[Sequence[str]]:
 
 
 def ratios(results: Results) -> Iterator[str]:
-    whole, load = seconds(results[OURS]), median(turn.load_seconds for turn in results[OURS])
-    yield f"The run is {seconds(results[TEXTBOOK]) / whole:.2f} times as fast as the textbook job."
-    yield f"The run takes {whole / seconds(results[FLOOR]):.2f} times the floor."
-    if ELASTICDUMP in results:
-        yield f"The load is {seconds(results[ELASTICDUMP]) / load:.2f} times as fast as elasticdump."
+    for name, label in ((PATCHED, "With 1% changed"), (OURS, "Forced to load in full")):
+        if name not in results:
+            continue
+        whole, load = seconds(results[name]), median(turn.load_seconds for turn in results[name])
+        if FLOOR in results:
+            yield f"{label}, the run takes {whole / seconds(results[FLOOR]):.2f} times the floor."
+        if TEXTBOOK in results:
+            yield f"{label}, the run is {seconds(results[TEXTBOOK]) / whole:.2f} times as fast as the textbook job."
+        if ELASTICDUMP in results:
+            yield f"{label}, the load is {seconds(results[ELASTICDUMP]) / load:.2f} times as fast as elasticdump."
+    if BASELINE in results:
+        yield f"A full load takes {seconds(results[FULL_LOAD]) / seconds(results[BASELINE]):.2f} times the baseline's."
