@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.load.datasets import blocked, changes, documents, load, set_records, things, use_dataset
 from tests.support.drift import assert_roll_found, export_count, plant, verdicts
 from tests.support.faults import INDEXING, LOOK_UP, Fault, first
 from tests.support.proxy import HttpProxy
@@ -69,6 +70,7 @@ def test_node_with_a_shard_of_the_new_index_dies_during_the_load(cluster):
 
     planted = plant(world, SIZE, 1)
     # A new index has no replicas while it is filled.
+    world.env["LOAD_MODE"] = "full"
     assert cluster.run_and_kill(INDEXING, cluster.holder_of_the_newest_index).code == 1
     assert (world.live(), world.count()) == ([live], export_count(earlier))
     cluster.assert_recovers(planted)
@@ -84,3 +86,36 @@ def test_master_dies_during_the_roll(cluster):
         assert world.keyed("ko") == verdicts(planted).keys()
     cluster.assert_recovers(planted)
     assert world.reported(1).items() <= verdicts(planted).items()
+
+
+def test_patched_index_is_whole_on_every_copy_and_outlives_a_node_that_dies_in_mid_patch(cluster):
+    world = cluster.world
+    use_dataset(world)
+
+    def export(generation):
+        records = things(3000, first=1 + 20 * generation)
+        return [each | {"size": -generation} if each["id"] % 100 == 0 else each for each in records]
+
+    def assert_holds(generation):
+        expected = {str(each["id"]): each for each in export(generation)}
+        (index,) = world.live()
+        assert (documents(world), blocked(world), world.indices()) == (expected, [], [index])
+        for copy in ("_primary", "_replica"):
+            found = world.es("POST", f"/{index}/_search?preference={copy}", {"size": 10_000})
+            assert {hit["_id"]: hit["_source"] for hit in found["hits"]["hits"]} == expected
+
+    load(world, export(0))
+    for generation in (1, 2):
+        assert changes(load(world, export(generation))) == ("patched", 20, 30, 20)
+        assert world.es("GET", f"/_cluster/health/{world.alias}")["status"] == "green"
+        assert_holds(generation)
+
+    set_records(world, export(3))
+    # The second bulk request of a patch holds its deletions.
+    assert cluster.run_and_kill(INDEXING, cluster.holder_of_the_newest_index).code in (0, 1)
+    assert blocked(world) == []
+    set_records(world, export(4))
+    wait_for(lambda: world.cli("load").code == 0, 300)
+    wait_for(lambda: world.es("GET", f"/_cluster/health/{world.alias}")["status"] == "green", 300)
+    assert_holds(4)
+    assert load(world, export(5))["mode"] == "patched"

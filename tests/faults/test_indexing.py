@@ -20,6 +20,7 @@ from tests.support.faults import (
 from tests.support.proxy import Reply
 from tests.support.world import Geokret, geokrety
 
+CREATING = r"PUT /\w+_\d{14}$"
 FLOOD_STAGE = (
     "index [x] blocked by: [TOO_MANY_REQUESTS/12/disk usage exceeded flood-stage watermark, "
     "index has read-only-allow-delete block];"
@@ -130,3 +131,37 @@ def test_old_server_is_named_and_left_alone(world, engine):
         assert outcome.code == 1
         assert name in outcome.said
     assert world.es("GET", f"/*{world.name}*/_alias") == {}
+
+
+def test_refusal_to_create_the_index_is_blamed_on_its_own_cause(world, engine):
+    world.set_export(geokrety(3))
+    full = "Validation Failed: 1: this action would add [1] total shards, but this cluster currently has [1000]/[1000]"
+    engine.hook = Fault(CREATING, refuse(400, "illegal_argument_exception", full))
+    at_the_limit = world.cli("load")
+    engine.hook = None
+    streams = {"index_patterns": [f"{world.name}-logs-*-*"], "data_stream": {}}
+    world.es("PUT", f"/_index_template/{world.name}-logs", streams)
+    matching = world.cli("load", ES_ALIAS=f"{world.name}-logs-shop-eu", REDIS_URL="")
+
+    assert (at_the_limit.code, "limit of shards" in at_the_limit.said) == (1, True)
+    assert (matching.code, "template for data streams" in matching.said, "ES_ALIAS" in matching.said) == (2, True, True)
+    assert "mapping.json" not in at_the_limit.said + matching.said
+
+
+@pytest.mark.slow
+def test_cluster_that_wants_a_copy_in_each_of_three_zones_gets_two_replicas(world, engine):
+    rule = "Validation Failed: 1: expected total copies needs to be a multiple of total awareness attributes [3];"
+
+    def balance(request, forward):
+        body = json.loads(request.body)
+        settings = {name.removeprefix("index."): value for name, value in body.get("settings", body).items()}
+        is_even = int(settings.get("number_of_replicas", 2)) == 2
+        return None if is_even else refuse(400, "illegal_argument_exception", rule)(request, forward)
+
+    engine.hook = Fault(rf"{CREATING}|PUT /\w+/_settings|POST /\w+/_clone", balance)
+    for count, mode in ((10, "full"), (11, "patched")):
+        world.set_export(geokrety(count))
+        assert world.ok("load")["load"]["mode"] == mode
+    (index,) = world.es("GET", f"/{world.alias}/_settings").values()
+    assert index["settings"]["index"]["number_of_replicas"] == "2"
+    assert "ES_REPLICAS=2" in world.cli("load", "--force", ES_REPLICAS=1).said

@@ -5,7 +5,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.faults import INDEXING, SWAP, Fault, first, held_at, lapse_lease, lose_reply, refuse, steps
+from tests.support.faults import (
+    INDEXING,
+    SWAP,
+    Fault,
+    edit_reply,
+    first,
+    held_at,
+    lapse_lease,
+    lose_reply,
+    refuse,
+    steps,
+)
 from tests.support.world import geokrety
 
 
@@ -161,3 +172,41 @@ def test_dry_run_deletes_its_own_leftover_and_not_what_another_program_is_fillin
 
     assert load(world, 5, "--dry-run")["outcome"] == "validated"
     assert world.indices() == [foreign, live]
+
+
+def test_node_that_lags_behind_a_swap_never_gets_the_live_index_deleted(world, engine):
+    old = load(world, 3)["index"]
+    seen = SimpleNamespace(before_swap=None, swaps=0, current_answers=1)
+
+    def lag(request, forward):
+        """Once the swap has been read back, every answer is the last one from before it."""
+        seen.swaps += request.path == "/_aliases"
+        if request.method != "GET" or not request.path.startswith(f"/{world.alias},"):
+            return None
+        if not seen.swaps:
+            seen.before_swap = forward()
+        elif seen.current_answers:
+            seen.current_answers -= 1
+            return None
+        return seen.before_swap
+
+    engine.hook = lag
+    world.set_export(geokrety(4))
+    outcome = world.cli("load", "--json")
+    new = outcome.json["load"]["index"]
+    assert (world.live(), world.indices()) == ([new], [old, new])
+    assert "lags behind" in outcome.said
+
+    # The next run starts from that answer too, in which the live index is a leftover.
+    world.export.write_text("Service unavailable")
+    assert world.cli("load").code == 3
+    assert (world.live(), world.count()) == ([new], 4)
+
+
+def test_former_index_outlives_a_swap_that_a_node_has_not_acknowledged(world, engine):
+    old = load(world, 3)["index"]
+    engine.hook = Fault(SWAP, edit_reply(lambda body: body.update(acknowledged=False)))
+
+    new = load(world, 4)["index"]
+
+    assert (world.live(), world.indices()) == ([new], [old, new])

@@ -20,7 +20,7 @@ _FIELDS_SHOWN = 30
 
 
 def diff(*, old: str | None, new: str | None, out: Path | None, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE,)), local=local) as call:
+    with invocation(Needs((ENGINE,), loads_only=True), local=local) as call:
         if out and out.suffix.lower() not in (".csv", ".jsonl"):
             raise UsageError(f"--out is {str(out)!r}; expected a name that ends in .csv or .jsonl")
         services, alias = call.services, call.services.settings.alias

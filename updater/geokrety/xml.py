@@ -83,7 +83,7 @@ class GkmXml:
             )
         if reference := re.search(r"invalid xmlChar value (\d+)", error.msg):
             character, place = int(reference[1]), f"as a reference at line {line:,}, column {column:,}"
-        elif found := _find_forbidden(self._stream):
+        elif found := self._stream.seekable() and _find_forbidden(self._stream):
             character, place = found
         else:
             return None

@@ -27,7 +27,8 @@ class Baseline:
 
     index: Index | None = None
     hashes: StoredHashes | None = None
-    why_unknown: str = "no index is live"
+    # Why the hashes are no ground for a patch.
+    doubt: str | None = "no index is live"
 
     def changes_to(self, engine: Engine, new: RecordHashes) -> Changes:
         if self.index is None:
@@ -45,13 +46,12 @@ class Baseline:
         return Changes(len(new) - len(old) + removed, changed, removed)
 
     def why_not_patch(self, family: Family, built_from: str) -> str | None:
-        if self.index is None or self.hashes is None:
-            return self.why_unknown
+        if self.doubt or self.index is None or self.hashes is None:
+            return self.doubt
         summary, settings = self.hashes.summary, self.index.settings
         obstacles = {
             "the alias is not on exactly one index": family.serving != [self.index],
             "the dataset, its settings or the types of its fields changed": summary.built_from != built_from,
-            "the engine does not tell whether another program wrote to the index": summary.sequence_numbers is None,
             f"the mapping or settings of {self.index.name} were changed": summary.shape != shape_of(self.index),
             "an ingest pipeline may treat the same record differently each time": any(
                 settings.get(name, "_none") != "_none" for name in _PIPELINES
@@ -76,9 +76,12 @@ def read_baseline(engine: Engine, family: Family, count: int) -> Baseline:
         return Baseline(index, None, f"the hashes of {index.name} cannot be read. {error}")
     if hashes is None:
         return Baseline(index, None, f"no hashes are stored for {index.name}")
-    if count != len(hashes.held) or sequence_numbers(engine, index.name) != hashes.summary.sequence_numbers:
+    then, now = hashes.summary.sequence_numbers, sequence_numbers(engine, index.name)
+    if count != len(hashes.held) or (then and now and then != now):
         return Baseline(index, None, f"another program has written to {index.name}")
-    return Baseline(index, hashes)
+    if not (then and now):
+        return Baseline(index, hashes, f"the engine does not tell whether another program has written to {index.name}")
+    return Baseline(index, hashes, None)
 
 
 def sequence_numbers(engine: Engine, index: str) -> list[int] | None:

@@ -16,7 +16,7 @@ from updater.exports.records import Records
 from updater.exports.spool import Spool
 from updater.load.baseline import Baseline, digest, sequence_numbers, shape_of
 from updater.load.guard import GuardRules, guard_refusal
-from updater.load.guessed_fields import guessed_fields, unused_field
+from updater.load.guessed_fields import guessed_fields, mapped_fields, unused_field
 from updater.load.hash_store import HashStore, StoredHashes, Summary
 from updater.load.hashes import RecordHashes
 from updater.load.indexing import batches, fill
@@ -163,7 +163,8 @@ class Build:
         fill(self.engine, self.staged.name, chain([first], source), self.tally, self._stepper(stream))
         self._still_ours()
         counting = in_background(self.staged.count)
-        self._content = _Content(*self.tally.split_sent(), self.tally.last_position)
+        not_held = self.tally.settle()
+        self._content = _Content(self.tally.hashes, not_held, self.tally.last_position)
         try:
             result.added, result.changed, result.removed = self._baseline.changes_to(self.engine, self._content.held)
         except EngineError as error:
@@ -195,7 +196,7 @@ class Build:
             guessed = guessed_fields(self._still_ours().mappings, self.staged.mappings)
             if (count := self.staged.count()) != len(held):
                 raise CannotPatch(f"the patched clone has {count:,} documents, and should have {len(held):,}")
-            if guessed and self.tally.refused_by_engine:
+            if guessed and self.tally.refused_fields - dict(mapped_fields(self.staged.mappings)).keys():
                 raise CannotPatch("the engine rejected records, which types that it guesses anew might admit")
             if unused := unused_field(self.engine, self.staged.name, guessed):
                 raise CannotPatch(f"no record has {unused!r} any more, and a clone would keep its mapping")

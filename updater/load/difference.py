@@ -116,7 +116,8 @@ def _looked_up(engine: Engine, read: Index, other: Index, *, source: bool) -> It
     def look_up(page: list[Json]) -> tuple[list[Json], Json]:
         return page, engine.documents(other.name, [hit["_id"] for hit in page], source=source)
 
-    with contextlib.closing(scroll(engine, read.name, {} if source else {"_source": False})) as pages:
+    search = {"size": read.page_size(2000)} | ({} if source else {"_source": False})
+    with contextlib.closing(scroll(engine, read.name, search)) as pages:
         yield from map_ahead(look_up, pages, 1)
 
 

@@ -1,11 +1,12 @@
 """The ids and hashes of a million records, in about 40 MB."""
 
+import re
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain, compress, islice
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -85,7 +86,7 @@ class RecordHashes:
         return len(self.id_hashes)
 
     def extend(self, ids: list[str], raw_hashes: Iterable[int], document_hashes: Iterable[int]) -> None:
-        self._packed_ids.append(zlib.compress(msgspec.msgpack.encode(ids), 1))
+        self._packed_ids.append(_pack_ids(ids))
         self.id_hashes.extend(map(hash, ids))
         self.raw_hashes.extend(raw_hashes)
         self.document_hashes.extend(document_hashes)
@@ -99,13 +100,14 @@ class RecordHashes:
     def ids(self) -> Iterator[str]:
         return chain.from_iterable(map(_unpack_ids, self._packed_ids))
 
-    def selected(self, keep: bytes | bytearray) -> Self:
-        """The rows whose byte in `keep` is not 0."""
-        chosen = type(self)()
-        ids, raw, documents = (compress(each, keep) for each in self._columns())
-        while page := list(islice(ids, PAGE_ROWS)):
-            chosen.extend(page, islice(raw, len(page)), islice(documents, len(page)))
-        return chosen
+    def keep_only(self, keep: bytes | bytearray) -> None:
+        """Drops the rows whose byte in `keep` is 0. Each column is replaced, so a shallow copy keeps all its rows."""
+        vars(self).pop("by_id", None)
+        ids = compress(self.ids(), keep)
+        self._packed_ids = list(map(_pack_ids, iter(lambda: list(islice(ids, PAGE_ROWS)), [])))
+        self.id_hashes = _kept(self.id_hashes, keep)
+        self.raw_hashes = _kept(self.raw_hashes, keep)
+        self.document_hashes = _kept(self.document_hashes, keep)
 
     def pages(self) -> Iterator[tuple[bytes, "array[int]", "array[int]"]]:
         """The packed ids and the hashes of some rows at a time, as `add_page` takes them."""
@@ -122,8 +124,17 @@ class RecordHashes:
         self.document_hashes.extend(document_hashes)
         vars(self).pop("by_id", None)
 
-    def _columns(self) -> tuple[Iterable[Any], ...]:
-        return self.ids(), self.raw_hashes, self.document_hashes
+
+def _kept(column: "array[int]", keep: bytes | bytearray) -> "array[int]":
+    # Copied a run at a time, since few rows are dropped.
+    kept = array(column.typecode)
+    for run in re.finditer(rb"[^\0]+", keep):
+        kept += column[run.start() : run.end()]
+    return kept
+
+
+def _pack_ids(ids: list[str]) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(ids), 1)
 
 
 def _unpack_ids(packed: bytes) -> list[str]:

@@ -1,5 +1,6 @@
 """Works out how an export differs from the live index, and writes only that to a clone of it."""
 
+import copy
 import operator
 from array import array
 from collections.abc import Callable, Iterator
@@ -65,13 +66,14 @@ class Patch:
         """Returns the hashes of what the clone then holds and of the records that it does not, and the changes."""
         live = self._live.held
         fill(engine, clone, self._batches(), self._tally, after_batch)
-        written, not_held = self._tally.split_sent(self._overruled)
         kept = bytearray(map(bool, self._unchanged_at))
         gone = bytearray(map(operator.not_, kept))
         sent_too = sum(
             row != NOT_FOUND and kept[row] for row in map(live.by_id.find, set(self._tally.hashes.id_hashes))
         )
         self._tally.unsent_duplicates = self._tally.unsent - kept.count(1) + sent_too
+        not_held = self._tally.settle(self._overruled)
+        written = self._tally.hashes
         overwritten = [row for row in map(live.by_id.find, written.id_hashes) if row != NOT_FOUND]
         for row in overwritten:
             kept[row] = gone[row] = 0
@@ -82,8 +84,9 @@ class Patch:
             delete_records(engine, clone, ids, self.highest_version)
             after_batch()
         self.replaced = len(overwritten) + changes.removed
-        live.raw_hashes = self._raw_hashes
-        held = live.selected(kept)
+        held = copy.copy(live)
+        held.raw_hashes = self._raw_hashes
+        held.keep_only(kept)
         for page in written.pages():
             held.add_page(*page)
         return held, not_held, changes

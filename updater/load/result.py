@@ -29,7 +29,9 @@ class LoadResult(msgspec.Struct, rename="camel"):
 
 def rejections_of(history: History, index_name: str) -> dict[str, str]:
     """Why the load that built this index rejected records, by id. It kept the first 1,000."""
-    for record in history.newest(LOAD, "PROCESSED", _RECORDS_SEARCHED):
-        if record.data.get("index") == index_name:
-            return dict(record.data.get("rejections", {}))
+    # It is the newest load, unless there was a rollback.
+    for limit in (1, _RECORDS_SEARCHED):
+        for record in history.newest(LOAD, "PROCESSED", limit, whole=True):
+            if record.data.get("index") == index_name:
+                return dict(record.data.get("rejections", {}))
     return {}

@@ -1,6 +1,8 @@
 """Counts what was read, sent and rejected, and works out from that what the index holds."""
 
 import logging
+import operator
+import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -11,6 +13,7 @@ from updater.load.hashes import NO_HASH, RecordHashes
 
 log = logging.getLogger(__name__)
 
+_BLAMED_FIELD = re.compile(r"failed to parse field \[(.+?)\] of type")
 _NAMED_REJECTIONS = 10
 _KEPT_REJECTIONS = 1000
 _LONGEST_KEPT_REASON = 200
@@ -20,7 +23,7 @@ _KEPT_CONTROL_CHARACTERS = 50_000
 
 class Tally:
     def __init__(self) -> None:
-        # Of every record that was sent to the engine, in the export's order.
+        # Of every record that was sent to the engine, in the export's order, until `settle`.
         self.hashes = RecordHashes()
         self._positions = array("q")
         self._refused_positions = array("q")
@@ -31,7 +34,10 @@ class Tally:
         self.unsent_duplicates = 0
         self.first_rejections: list[Rejection] = []
         self.reasons_by_id: dict[str, str] = {}
+        # The fields for which the engine refused records; None stands for a refusal that names none.
+        self.refused_fields: set[str | None] = set()
         self._control_characters = 0
+        self._settled_repeats: int | None = None
 
     def add_sent(
         self, positions: Iterable[int], ids: list[str], raw_hashes: Iterable[int], document_hashes: Iterable[int]
@@ -49,11 +55,13 @@ class Tally:
     def add_refused_by_engine(self, rejection: Rejection) -> None:
         self.refused_by_engine += 1
         self._refused_positions.append(rejection.position)
+        field = _BLAMED_FIELD.search(rejection.reason)
+        self.refused_fields.add(field[1] if field else None)
         self._name(rejection)
 
     @property
     def sent(self) -> int:
-        return len(self.hashes)
+        return len(self._positions)
 
     @property
     def read(self) -> int:
@@ -69,10 +77,11 @@ class Tally:
         return self._positions[-1] if self._positions else 0
 
     def count_duplicates(self) -> int:
-        return len(self.hashes.by_id.repeated) + self.unsent_duplicates
+        repeats = len(self.hashes.by_id.repeated) if self._settled_repeats is None else self._settled_repeats
+        return repeats + self.unsent_duplicates
 
-    def split_sent(self, overruled: Iterable[int] = ()) -> tuple[RecordHashes, "array[int]"]:
-        """The sent records that the index holds, and the document hashes of the rest.
+    def settle(self, overruled: Iterable[int] = ()) -> "array[int]":
+        """Leaves in `hashes` the sent records that the index holds, and returns the document hashes of the rest.
 
         It holds the last record of each id that the engine took. `overruled` are positions that cannot be that one.
         """
@@ -88,10 +97,12 @@ class Tally:
                 lost[row] = 1
             elif not lost[row]:
                 has_stand_in[last] = 1
+        self._settled_repeats = len(by_id.repeated)
         if 1 not in lost:
-            return self.hashes, array("Q")
-        kept = lost.translate(bytes([1]) + bytes(255))
-        return self.hashes.selected(kept), array("Q", compress(self.hashes.document_hashes, lost))
+            return array("Q")
+        not_held = array("Q", compress(self.hashes.document_hashes, lost))
+        self.hashes.keep_only(bytes(map(operator.not_, lost)))
+        return not_held
 
     def describe_rejections(self) -> str:
         more = self.rejected - len(self.first_rejections)

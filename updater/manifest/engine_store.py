@@ -63,8 +63,11 @@ class EngineStore:
         for page in scroll(self._engine, self.index, body):
             yield from (self._record(hit["_source"]) for hit in page)
 
-    def newest(self, query: Query, limit: int = 1, by: str = "timestamp") -> list[Record]:
+    def newest(self, query: Query, limit: int = 1, by: str = "timestamp", whole: bool = False) -> list[Record]:
+        """A load's rejections are long and seldom wanted, so only `whole` records have them."""
         body = {"query": _filter(query), "sort": [_by(by, "desc")], "size": limit, "track_total_hits": False}
+        if not whole:
+            body["_source"] = {"excludes": ["data.rejections"]}
         return [self._record(source) for source in self._engine.sources(self.index, body)]
 
     def count(self, query: Query) -> int:

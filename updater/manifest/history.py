@@ -14,8 +14,10 @@ class History:
         self._store = store
         self._alias = alias
 
-    def newest(self, job: str | None = None, state: State | None = None, limit: int = 1) -> list[Record]:
-        return self._store.newest(Query(alias=self._alias, job=job, state=state), limit)
+    def newest(
+        self, job: str | None = None, state: State | None = None, limit: int = 1, whole: bool = False
+    ) -> list[Record]:
+        return self._store.newest(Query(alias=self._alias, job=job, state=state), limit, whole=whole)
 
     def last(self, job: str | None = None, state: State | None = None) -> Record | None:
         return next(iter(self.newest(job, state)), None)
