@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ def demo(*, size: int | None, as_json: bool, dataset: str = "geokrety") -> None:
                 trial = replace(trial, is_exact=False)
             progress.end()
             if as_json:
-                print_json(_as_json(trial) | ({"compare": asdict(compared)} if compared else {}))
+                print_json(_as_json(trial, compared))
             else:
                 _describe(stage, trial, compared)
             _require_exact(trial)
@@ -145,13 +145,15 @@ def _planted_counts(trial: Trial) -> dict[str, int]:
     return {verdict: len(getattr(trial.planted, verdict)) for verdict in ("different", "missing", "extra", "pending")}
 
 
-def _as_json(trial: Trial) -> dict[str, object]:
+def _as_json(trial: Trial, compared: CompareRun | None = None) -> dict[str, object]:
     faults = [
         {"story": each.fault.story, "kind": each.fault.kind, "field": each.fault.field}
         | {"planted": each.planted, "found": each.named, "checked": each.is_checked}
         for each in trial.faults
     ]
-    checks = {"planted": _planted_counts(trial), "faults": faults, "exact": trial.is_exact}
+    checks: dict[str, object] = {"planted": _planted_counts(trial), "faults": faults, "exact": trial.is_exact}
+    if compared:
+        checks["compare"] = {"command": compared.command, "output": compared.output, "exact": compared.is_exact}
     return {**msgspec.to_builtins(trial.report), **checks}
 
 
