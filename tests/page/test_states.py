@@ -1,7 +1,9 @@
 """The page before there is anything to show, and when something is wrong."""
 
 import json
+import re
 import time
+from unittest.mock import ANY
 
 from tests.support.proxy import TcpProxy
 from tests.support.service import in_process
@@ -12,45 +14,124 @@ from updater.jobs.scheduler import Pulse, Scheduler
 from updater.services import Services
 
 
-def test_each_step_from_nothing_to_in_sync_is_named_with_what_to_do_next(page, world):
-    world.set_both(geokrety(3))
-    with in_process(world) as service:
+def says(page, headline):
+    """The health's label and the whole banner, once that has this headline."""
+    page.refresh()
+    text = page.shows("#headline", headline)
+    return page.health()[0], text
+
+
+def test_each_step_from_nothing_to_in_sync_and_each_reason_to_doubt_it_is_named_with_its_remedy(page, world):
+    world.set_database(geokrety(3))
+    with (
+        TcpProxy(world.redis_url) as redis,
+        TcpProxy(world.es_url) as engine,
+        in_process(world, REDIS_URL=redis.url, ES_HOST=engine.url) as service,
+    ):
+        redis.cut()
         page.open(service.url)
+        assert page.health() == ("Failing", "Redis is unavailable")
+        assert page.shows(".remedy", "REDIS_URL")
+        redis.restore()
+        # Unasked: the page keeps itself up to date.
         assert "updater run" in page.shows("#headline", "Nothing is loaded yet")
         assert page.texts("#trends, #unsync") == []
 
+        assert world.cli("load").code != 0
+        label, text = says(page, "The last load failed")
+        assert (label, "export.xml" in text, "Load, just now" in text) == ("Failing", True, True)
+
+        world.set_export(geokrety(3))
         world.ok("load")
-        # Unasked: the page keeps itself up to date.
-        assert "No roll has finished yet" in page.shows("#headline", "updater reconcile")
+        label, text = says(page, "No roll has finished yet")
+        assert (label, "updater reconcile" in text) == ("Unverified", True)
 
         world.ok("reconcile")
-        page.refresh()
-        assert "found none unsync" in page.shows("#headline", "Everything is in sync")
+        label, text = says(page, "Everything is in sync")
+        assert (label, "found none unsync" in text) == ("OK", True)
         assert page.shows("#healing", "nothing that needs to heal")
         assert page.shows("#cases", "None.")
 
+        engine.cut()
+        assert says(page, "The search engine is unavailable")[0] == "Failing"
+        engine.restore()
 
-def test_a_refused_export_and_stuck_geokrety_stand_out(page, world):
-    world.set_database(geokrety(3))
-    world.set_export([Geokret(1, "Old"), *geokrety(2, first=2)])
+        world.set_export(geokrety(1))
+        assert world.cli("load").code == 3
+        label, text = says(page, "The last export was refused")
+        assert (label, "CHANGE_THRESHOLD" in text, page.facts()["Last load"]) == ("Failing", True, "Refused")
+        assert page.texts("#alerts p") == []
+
+        world.ok("load", "--accept-drop")
+        assert says(page, "The live index has not been compared yet")[0] == "Unverified"
+        assert page.shows("#cases", "No case is open")
+
+    with TcpProxy(world.database_url) as database, in_process(world, DATABASE_URL=database.url) as service:
+        database.cut()
+        page.open(service.url)
+        assert page.health() == ("Failing", "PostgreSQL is unavailable")
+
+
+def test_paging_skips_nothing_as_cases_heal_and_the_history_outlasts_redis(page, world):
+    world.set_database(geokrety(40))
+    world.set_export([Geokret(each.id, "Old") for each in geokrety(40)])
     world.ok("run")
-    world.ok("monitor", MONITOR_STUCK_HOURS=0)
-    world.set_export(geokrety(1))
-    assert world.cli("load").code == 3
     with in_process(world) as service:
         page.open(service.url)
-        assert "1 is stuck" in page.shows("#headline", "1 GeoKret is unsync")
-        assert "CHANGE_THRESHOLD" in page.shows("#alerts .critical", "The last export was refused")
-        assert page.facts()["Last load"] == "Refused"
+        page.shows("#range", "1–25 of 40")
+        # The page would otherwise see them heal at its next refresh.
+        page.browser.execute_script("for (let id = setTimeout(() => {}); id; id--) clearTimeout(id)")
+        world.sql("UPDATE geokrety.gk_geokrety SET name = 'Old' WHERE gkid <= 10")
+        world.ok("monitor", MONITOR_STUCK_HOURS=0)
+        page.find("#next").click()
+        page.shows("#range", "16–30 of 30")
+        assert page.codes()[0] == "GK001A"
         assert page.shows("#cases .badge", "Stuck")
+        assert "10 have healed since. 30 are stuck." in says(page, "30 GeoKrety are unsync")[1]
+
+        assert world.cli("monitor", DB_QUERY="legacy", MONITOR_RECHECK_HOURS=0).code != 0
+        world.redis.flushdb()
+        label, text = says(page, "The last monitor cycle failed")
+        assert (label, "Monitor, just now" in text) == ("Failing", True)
+        assert page.shows("#cases", "The cases were lost")
+        assert page.shows(".legend", "40 different")
+
+        world.ok("reconcile")
+        page.refresh()
+        assert page.shows("#chart", "Redis was emptied before roll 2")
+        assert page.shows(".change", "from 40 to 30 unsync (Redis was emptied in between")
 
 
-def test_a_first_load_that_failed_shows_why(page, world):
-    assert world.cli("load").code != 0
+def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, world, shop):
+    columns = [f"note_{number}" for number in range(9)]
+    shop.fill(3)
+    world.sql("INSERT INTO products (sku, name) VALUES ('mugs/../a b?', 'Café'), ('..', 'Dots')")
+    documents = {key: each | dict.fromkeys(columns, "x") for key, each in shop.faithful().items()}
+    documents["mugs/../a b?"] |= {"name": "Cafe\u0301", "note_0": "x "} | dict.fromkeys(columns[1:5], "y" * 400)
+    del documents[".."]
+    shop.create()
+    shop.put(documents)
+    notes = ", ".join(f"text 'x' AS {each}" for each in columns)
+    words = {"one": "product", "many": "products", "mirror": "the shop's index"}
+    shop.as_dataset(f"SELECT *, {notes} FROM products", format="none", words=words)
+    world.ok("run")
     with in_process(world) as service:
         page.open(service.url)
-        assert "export.xml" in page.shows("#alerts", "The last run failed")
-        assert page.texts("#headline h2") == ["Nothing is loaded yet"]
+        page.shows("#range", "1–2 of 2")
+        assert page.health() == ("Drift", "2 products are unsync")
+        assert list(page.facts()) == ["Index", "Last roll", "Next run"]
+        assert page.texts("#cases thead th")[::4] == ["Product", "Shop's index"]
+        assert page.rows("#cases")[:3] == [
+            ["..", "Missing", "name", "Dots", "not in the shop's index", ANY],
+            ["mugs/../a b?", "Different in 6 fields", "name", "Café", "CafeU+0301", ANY],
+            ["note_0", "x", "x␣", ANY],
+        ]
+        page.find("#cases tbody:last-child a").click()
+        assert page.shows("dialog", "6 equal fields").startswith("mugs/../a b?")
+        assert not re.search(r"GeoKret|GKM|export", page.texts("body")[0])
+        page.open(f"{service.url}/?record=..")
+        assert page.shows("dialog", "Missing: it is in the database, but not in the shop's index.")
+        assert page.complaints() == []
 
 
 def test_a_json_dataset_shows_its_index_and_next_run_and_nothing_about_rolls(page, world):
@@ -65,19 +146,10 @@ def test_a_json_dataset_shows_its_index_and_next_run_and_nothing_about_rolls(pag
     scheduler.timetable.next_run = time.time() + 5 * 3600
     with in_process(world, scheduler, **dataset) as service:
         page.open(service.url)
-        assert page.texts("#headline h2") == ["2 records live"]
+        assert page.health() == ("OK", "2 records loaded, not compared")
         assert page.facts() == {"Live index": "2 records", "Last load": "Loaded", "Next run": "In 5 hours"}
         assert "roll" not in page.texts("body")[0].lower()
         assert page.complaints() == []
-
-
-def test_a_server_that_is_down_is_named_and_the_page_recovers_by_itself(page, world):
-    with TcpProxy(world.redis_url) as redis, in_process(world, REDIS_URL=redis.url) as service:
-        redis.cut()
-        page.open(service.url)
-        assert "Redis at" in page.shows("#trouble", "The status could not be read")
-        redis.restore()
-        assert page.shows("#headline", "Nothing is loaded yet")
 
 
 def test_only_the_pages_own_files_are_served_and_under_a_strict_policy(world):

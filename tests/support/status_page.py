@@ -44,3 +44,16 @@ class StatusPage:
     def complaints(self):
         """Script errors, failed requests and breaches of the content policy, since the last call."""
         return [entry["message"] for entry in self.browser.get_log("browser") if entry["level"] == "SEVERE"]
+
+    def health(self):
+        """The label and the headline, after checking that the tab's title and the colours agree with them."""
+        title, (label,), (headline,) = self.browser.title, self.texts("#health"), self.texts("#headline h2")
+        assert title.startswith(f"{label}: {headline} · ")
+        colour = self.each("#headline h2", "getComputedStyle(node).color")
+        assert self.each("#health > *", "getComputedStyle(node).backgroundColor") == colour
+        return label, headline
+
+    def is_in_sight(self, selector):
+        """Whether the first that matches is on the screen, with nothing over it."""
+        on_top = "(box) => document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2)"
+        return self.each(selector, f"node.contains(({on_top})(node.getClientRects()[0]))")[0]

@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
-from updater.cli.output import print_json, print_lines, print_table, printable
+from updater.cli.output import print_json, print_lines, print_table
 from updater.cli.wiring import ENGINE, REDIS, Needs, invocation
-from updater.clock import iso
 from updater.reconcile.results import CauseCount, FinishedRoll
-from updater.reports.status import recent_rolls
+from updater.reports.plain_text import side_by_side, visible
+from updater.reports.rolls import roll_history
+from updater.reports.status import Json
 from updater.reports.unsync import list_causes
 from updater.services import Services
 
 NO_ROLL = "No roll has finished yet; `updater run` does one."
 _ROLL_COUNTS = ("analyzed", "sync", "pending", "unsync", "accepted", "healed", "new")
+_LONGEST_EXAMPLE = 200
+# A quoted value, or else a word, without the punctuation that ends a clause.
+_TERM = re.compile(r'"(?:[^"\\]|\\.)*"(?=[.,:]?(?: |$))|\S*[^\s.,:]')
+_PLAIN_TERM = re.compile(r"[A-Za-z][A-Za-z']*(-[a-z]*)?|[0-9][0-9,.:]*")
 
 
 def causes(*, output_format: str, local: bool) -> None:
@@ -29,7 +35,7 @@ def causes(*, output_format: str, local: bool) -> None:
             print_lines(*markdown_report(services, found, roll))
         else:
             rows = [
-                (each.id, each.since[:10], f"{each.accepted:,}" if each.accepted else "-", each.summary)
+                (each.id, each.since[:10], f"{each.accepted:,}" if each.accepted else "-", visible(each.summary))
                 for each in found
             ]
             print_table(("Id", "Since", "Accepted", "Cause"), rows)
@@ -40,53 +46,63 @@ def causes(*, output_format: str, local: bool) -> None:
 
 def markdown_report(services: Services, found: Sequence[CauseCount], roll: FinishedRoll | None) -> Iterator[str]:
     """All that comes from the data stands in code spans, where no markup, link or mention works."""
-    words, mirror = services.hooks.words, _code_if_needed(services.hooks.words.mirror)
-    yield f"# Where {mirror} differs from the database"
+    words = services.hooks.words
+    yield f"# Where {_prose(words.mirror)} differs from the database"
     if roll:
-        result = roll.result
-        accepted = f", and {result.accepted:,} more are accepted" if result.accepted else ""
-        compared = f"{result.analyzed:,} {_code_if_needed(words.many)}"
-        yield from ("", f"Compared {compared} on {iso(roll.ended_at)}: {result.unsync:,} differ{accepted}.")
-    for number, cause in enumerate(found, 1):
-        accepted = f" {cause.accepted:,} of them are accepted." if cause.accepted else ""
-        yield from ("", f"## {number}. {cause.kind.capitalize()}: {_code(cause.field)}", "", _code(cause.summary), "")
-        yield f"First seen on {cause.since[:10]}.{accepted} For example:"
+        result, ended = roll.result, datetime.fromtimestamp(roll.ended_at, UTC)
+        accepted = f", besides {result.accepted:,} with only known and accepted differences" if result.accepted else ""
+        when = f"{ended.day} {ended:%B %Y} at {ended:%H:%M} UTC"
+        differ = f"{result.unsync:,} {'differs' if result.unsync == 1 else 'differ'}"
+        yield from ("", _prose(f"We compared {words.counted(result.analyzed)} on {when}: {differ}{accepted}."))
+    # What is to be mended comes first.
+    for cause in sorted(found, key=lambda each: each.accepted - each.count):
+        yield from ("", f"## {_prose(cause.summary.removesuffix('.'))}", "")
+        yield f"First seen on {cause.since[:10]}.{_accepted(cause)} For example:"
+        mirror = _prose(words.mirror.removeprefix("the ")).replace("|", "\\|")
         yield from ("", f"| Id | Database | {mirror[0].upper()}{mirror[1:]} |", "|---|---|---|")
         for example in cause.examples:
-            cells = (_cell(each) for each in (example.label, example.database, example.mirror))
-            yield f"| {' | '.join(cells)} |"
+            values = (example.database, example.mirror)
+            shown = side_by_side(*values, _LONGEST_EXAMPLE)
+            cells = [visible(example.label), *(value and text for value, text in zip(values, shown, strict=True))]
+            yield f"| {' | '.join(map(_cell, cells))} |"
+
+
+def _accepted(cause: CauseCount) -> str:
+    if cause.accepted == cause.count:
+        return " This is known and accepted."
+    return f" {cause.accepted:,} of them {'is' if cause.accepted == 1 else 'are'} accepted." if cause.accepted else ""
 
 
 def rolls(*, limit: int, local: bool, as_json: bool) -> None:
     with invocation(Needs((ENGINE,), rolls_only=True), local=local, quick=True) as call:
-        found = recent_rolls(call.services, limit)
+        found = roll_history(call.services, limit)
         if as_json:
             print_json(found)
         elif found:
-            # Earlier releases recorded fewer counts.
-            rows = [
-                (
-                    roll["rollId"],
-                    roll["timestamp"][:19] + "Z",
-                    *(f"{roll[n]:,}" if n in roll else "-" for n in _ROLL_COUNTS),
-                )
-                for roll in found
-            ]
-            print_table(("Roll", "Ended", *map(str.capitalize, _ROLL_COUNTS)), rows)
+            header = ("Roll", "Ended", *map(str.capitalize, _ROLL_COUNTS), "Trend")
+            print_table(header, map(_roll_row, found))
         else:
             print_lines(NO_ROLL)
 
 
+def _roll_row(roll: Json) -> Sequence[object]:
+    # Earlier releases recorded fewer counts.
+    counts = (f"{roll[name]:,}" if name in roll else "-" for name in _ROLL_COUNTS)
+    trend = "-" if roll.get("previousUnsync") is None else roll["trend"]
+    lost = "; Redis was emptied before it, so all count as new" if roll["casesLostBefore"] else ""
+    return roll["rollId"], roll["timestamp"][:19] + "Z", *counts, trend + lost
+
+
+def _prose(sentence: str) -> str:
+    """Leaves plain words and numbers as they are, and puts every other term in a code span."""
+    return _TERM.sub(lambda term: term[0] if _PLAIN_TERM.fullmatch(term[0]) else _code(term[0]), visible(sentence))
+
+
 def _code(text: str) -> str:
-    text = printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     # A code span loses one space at each end, and may not start or end with its fence's character.
     padding = " " if text[0] in "` " or text[-1] in "` " else ""
     return f"{fence}{padding}{text}{padding}{fence}"
-
-
-def _code_if_needed(text: str) -> str:
-    return text if re.fullmatch(r"[A-Za-z0-9' ]+", text) else _code(text)
 
 
 def _cell(value: str | None) -> str:

@@ -25,10 +25,25 @@ from updater.errors import ServiceError, UsageError
 from updater.reconcile.hooks import Hooks, default_hooks
 from updater.reports.check import Check, run_checks
 from updater.reports.explain import Explanation, explain
+from updater.reports.plain_text import side_by_side, visible
 from updater.reports.status import read_status, unavailable
-from updater.reports.unsync import STATES, Filter, Unsync, comparable_fields, csv_table, list_causes, list_unsync
+from updater.reports.unsync import (
+    STATES,
+    Filter,
+    Unsync,
+    comparable_fields,
+    csv_table,
+    exact_key,
+    list_causes,
+    list_unsync,
+)
 from updater.services import Services
-from updater.words import Words, counted
+from updater.words import counted
+
+# Of a value in the list. `explain`, JSON and CSV give it whole.
+_LONGEST_VALUE = 80
+# With more fields than this, the line on healing names only those that matter.
+_MOST_SHARES = 6
 
 
 def status(*, local: bool, as_json: bool) -> None:
@@ -65,14 +80,17 @@ def unsync(
         found = list_unsync(services, wanted)
         # Read ahead of any output, so that a failure prints no header.
         first = list(islice(found, 1))
-        entries = islice(chain(first, found), limit)
+        every = chain(first, found)
+        entries = islice(every, limit)
         if output_format == "json":
             print_json_array(entries)
         elif output_format == "csv":
             print_csv(*csv_table(services, entries))
         else:
+            print_lines(*_above_table(services, wanted))
             if first:
                 print_unsync_table(entries, services.hooks)
+                print_lines("", *(["There are more; raise --limit to see them."] if next(every, None) else []))
             print_lines(*_below_table(services, wanted, is_empty=not first))
 
 
@@ -123,8 +141,22 @@ def _table_rows(entries: Iterator[Unsync]) -> Iterator[Sequence[str]]:
             # A record that one side lacks is shown by its first value.
             field = measure if entry.unsync_fields else next(iter(database or mirror), "")
             state = "accepted" if measure in entry.accepted_fields else entry.state
-            about = (entry.label, entry.reason, state, entry.since[measure][:10], (entry.updated_at or "-")[:10])
-            yield (*about, field if entry.unsync_fields else "", database.get(field, "-"), mirror.get(field, "-"))
+            about = (
+                visible(entry.label),
+                entry.reason,
+                state,
+                entry.since[measure][:10],
+                (entry.updated_at or "-")[:10],
+            )
+            yield (*about, field, *side_by_side(database.get(field), mirror.get(field), _LONGEST_VALUE))
+
+
+def _above_table(services: Services, wanted: Filter) -> Iterator[str]:
+    """Otherwise the records that merely contain an id would pass for the answer about it."""
+    hooks = services.hooks
+    with services.explaining_redis():
+        if (key := exact_key(hooks, wanted)) is not None and services.state.case(key) is None:
+            yield f"No case has the id {hooks.label(key)}. `updater explain ID` looks up any {hooks.words.one}."
 
 
 def _below_table(services: Services, wanted: Filter, *, is_empty: bool) -> Iterator[str]:
@@ -135,7 +167,10 @@ def _below_table(services: Services, wanted: Filter, *, is_empty: bool) -> Itera
         return
     if is_empty:
         yield f"No unsync {services.hooks.words.many}{'' if wanted == Filter() else ' match'}."
-    yield f"Roll {completion.roll_id} is {describe_completion(completion.state, completion.shares, roll.result.trend)}"
+    shares = completion.shares
+    if len(shares) > _MOST_SHARES:
+        shares = {measure: share for measure, share in shares.items() if roll.result.differences.get(measure)} or shares
+    yield f"Roll {completion.roll_id} is {describe_completion(completion.state, shares, roll.result.trend)}"
 
 
 def explain_one(*, geokret: str, local: bool, as_json: bool) -> None:
@@ -145,29 +180,32 @@ def explain_one(*, geokret: str, local: bool, as_json: bool) -> None:
         if as_json:
             print_json(found)
         else:
-            _print_explanation(found, hooks.words)
+            _print_explanation(found, hooks)
 
 
-def _print_explanation(found: Explanation, words: Words) -> None:
+def _print_explanation(found: Explanation, hooks: Hooks) -> None:
     verdict = f"in neither the database nor {found.index}" if found.verdict == "unknown" else found.verdict
-    named = found.label if found.label == found.record_id else f"{found.label} (id {found.record_id})"
+    named = visible(found.label) if found.label == found.record_id else f"{found.label} (id {found.record_id})"
     print_lines(f"{named}: {verdict}", *([found.note] if found.note else []), "")
     if found.fields:
-        since = found.case.since if found.case else {}
         rows = [
-            (
-                each.field,
-                *("-" if side is None else side for side in (each.database, each.mirror_value)),
-                "" if each.equal else "differs" + (f" since {since[each.field]}" if each.field in since else ""),
-            )
+            (each.field, *side_by_side(each.database, each.mirror_value), _difference(found, each.field))
             for each in found.fields
         ]
-        print_table(("Field", "Database", f"{_heading(words.mirror)} ({found.index})", ""), rows)
+        print_table(("Field", "Database", f"{_heading(hooks.words.mirror)} ({found.index})", ""), rows)
         print_lines("")
-    print_lines(*_facts(found))
+    print_lines(*_facts(found, hooks), *_history(found, hooks))
 
 
-def _facts(found: Explanation) -> Iterator[str]:
+def _difference(found: Explanation, field: str) -> str:
+    if field not in found.unsync_fields:
+        return ""
+    if found.case is None or field not in found.case.since:
+        return "differs"
+    return f"differs since {found.case.since[field]}" + (", accepted" if field in found.case.accepted_fields else "")
+
+
+def _facts(found: Explanation, hooks: Hooks) -> Iterator[str]:
     if found.not_compared:
         yield line("Left out", f"{', '.join(found.not_compared)}, which {found.index} does not have")
     if found.updated_at:
@@ -177,15 +215,29 @@ def _facts(found: Explanation) -> Iterator[str]:
             "Case", f"{case.state}; unsync in {counted(case.count, 'roll')}, {case.first_time} to {case.last_time}"
         )
     elif found.verdict in UNSYNC_VERDICTS:
-        yield line("Case", "none: the monitor has seen it heal at the source, or no roll has seen this yet")
-    yield from (line("Cause", f"{cause.summary} ({cause.id})") for cause in found.causes)
+        healed = "it healed after this export was loaded, or " if hooks.is_loaded else ""
+        yield line("Case", f"none: {healed}no roll has seen this yet")
+    yield from (line("Cause", f"{visible(cause.summary)} ({cause.id})") for cause in found.causes)
     if found.last_ok:
         yield line("In sync", f"last seen at {found.last_ok}")
     if roll := found.roll:
-        yield line(f"Roll {roll['rollId']}", describe_completion(roll["state"], roll["completion"], roll["trend"]))
+        shares = roll["completion"]
+        if len(shares) > _MOST_SHARES:
+            shares = {
+                measure: share for measure, share in shares.items() if measure in (*found.unsync_fields, PRESENCE)
+            }
+        yield line(f"Roll {roll['rollId']}", describe_completion(roll["state"], shares, roll["trend"]))
+
+
+def _history(found: Explanation, hooks: Hooks) -> Iterator[str]:
     for entry in found.history:
         repeats = f" (in {entry['times']} rolls, until {entry['until']})" if entry["times"] > 1 else ""
         yield line("History", f"{entry['timestamp']}  roll {entry['rollId']}  {entry['message']}{repeats}")
+        # A single line's values are those in the table above.
+        for each in entry["values"] if len(found.history) > 1 else ():
+            if None not in (each["database"], each["mirror"]):
+                database, mirror = side_by_side(each["database"], each["mirror"], _LONGEST_VALUE)
+                yield line("", f"  {each['field']}: {database} in the database, {mirror} in {hooks.words.mirror}")
     if found.history_is_cut:
         yield line("History", "goes further back in the logs")
 

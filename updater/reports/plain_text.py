@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
@@ -33,6 +33,24 @@ def visible(text: str, other: str | None = None) -> str:
         is_lookalike = other is not None and other != text and _as_drawn(other) == _as_drawn(text)
         text = "".join(_spelled(each) if _is_hidden(each, is_lookalike) else each for each in text)
     return _STRAY_SPACES.sub(lambda spaces: r"\x20" * len(spaces[0]), text)
+
+
+def side_by_side(database: str | None, mirror: str | None, most: int | None = None) -> tuple[str, str]:
+    """Two values for a table. Long ones are cut to `most` characters, from just ahead of their first difference."""
+    pairs = zip(database or "", mirror or "", strict=False) if most and database != mirror else ()
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    start = same - most // 4 if most and same > most * 3 // 4 else 0
+
+    def excerpt(text: str) -> str:
+        end = start + (most or len(text))
+        return "…" * bool(start) + text[start:end] + "…" * (len(text) > end)
+
+    def cell(text: str | None, other: str | None) -> str:
+        if not text:
+            return "-" if text is None else '""'
+        return visible(excerpt(text), other and excerpt(other))
+
+    return cell(database, mirror), cell(mirror, database)
 
 
 def csv_parts(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

@@ -18,7 +18,7 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    # The browser then refuses to turn any string into markup, so a GeoKret's name can only be text.
+    # The browser then refuses to turn any string into markup, so a record's value can only be text.
     "require-trusted-types-for 'script'",
 )
 _HEADERS = {

@@ -42,7 +42,9 @@ class ServedStatus(Status, kw_only=True):
 
     next_run: str | None
     # Friendlier names, for the fields that have one.
-    field_labels: dict[str, str] = {}
+    field_labels: dict[str, str] = msgspec.field(default_factory=dict)
+    # The name under which cases and records give the mirror's values.
+    mirror_side: str = "mirror"
 
 
 class ServedAcceptance(Listed, kw_only=True):
@@ -62,9 +64,9 @@ def report_routes(services: Services, scheduler: Scheduler | None) -> APIRouter:
             found = msgspec.structs.asdict(read_status(services, knowledge=knowledge))
         except UpdaterError as error:
             return json_reply(unavailable(error, services.clock()), 503)
-        labels = {field: services.hooks.field_label(field) for field in services.hooks.comparable_fields}
-        next_run = iso(scheduler.timetable.next_run) if scheduler else None
-        return json_reply(ServedStatus(**found, next_run=next_run, field_labels=labels))
+        hooks, next_run = services.hooks, iso(scheduler.timetable.next_run) if scheduler else None
+        labels = {field: hooks.field_label(field) for field in hooks.comparable_fields}
+        return json_reply(ServedStatus(**found, next_run=next_run, field_labels=labels, mirror_side=hooks.mirror_side))
 
     @router.get("/rolls", responses=replies(list[dict[str, Any]], _FAILURES))
     def rolls(limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 60) -> Response:

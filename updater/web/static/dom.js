@@ -17,8 +17,8 @@ export function element(selector, ...children) {
 }
 
 /** Changes only what differs, so that a refresh takes away neither the focus nor a selection. */
-export function show(id, ...children) {
-  mendChildren(byId(id), element("div", children));
+export function show(place, ...children) {
+  mendChildren(place instanceof Element ? place : byId(place), element("div", children));
 }
 
 function mendChildren(shown, wanted) {
@@ -27,18 +27,26 @@ function mendChildren(shown, wanted) {
   want.forEach((node, position) => {
     const old = have[position];
     if (!old) shown.append(node);
-    else if (old.cloneNode().isEqualNode(node.cloneNode())) mendChildren(old, node);
-    else old.replaceWith(node);
+    else if (old instanceof Element && old.localName === node.localName) mendElement(old, node);
+    else if (!old.isEqualNode(node)) old.replaceWith(node);
   });
 }
+
+function mendElement(shown, wanted) {
+  for (const name of new Set([...shown.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    // What the reader has unfolded stays so.
+    if (name === "open" || shown.getAttribute(name) === wanted.getAttribute(name)) continue;
+    // The content policy allows styles only through this property.
+    if (name === "style") shown.style.cssText = wanted.style.cssText;
+    else if (wanted.hasAttribute(name)) shown.setAttribute(name, wanted.getAttribute(name));
+    else shown.removeAttribute(name);
+  }
+  mendChildren(shown, wanted);
+}
+
+export const folded = (title, ...children) => element("details", element("summary", title), children);
 
 export function table(selector, headings, ...bodies) {
   const head = headings.map((heading) => element("th", { scope: "col" }, heading));
   return element(selector, element("thead", element("tr", head)), bodies);
 }
-
-/** A message of the updater's, in which `backticks` mark commands and settings. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", part) : part));
-
-export const notice = (severity, title, text) =>
-  element(`p.notice.${severity}`, element("strong", title), " ", prose(text));

@@ -1,33 +1,79 @@
-// A value of the database's beside GKM's, with what differs marked.
+// A value of the database's beside the mirror's, with what differs marked and what is invisible spelled out.
 
 import { element } from "./dom.js";
+import { mirrorHeading, words } from "./words.js";
 
 const segmenter = new Intl.Segmenter();
 const characters = (text) => Array.from(segmenter.segment(text), (each) => each.segment);
 // Fewer alike than this is chance, and marking the rest would only be noise.
 const LEAST_ALIKE = 3;
+const LEAD = 40;
+// Emoji and several scripts need joiners and selectors, so those are spelled out only where nothing else differs.
+const JOINERS = /[\u200c\u200d\ufe00-\ufe0f]/g;
+const HIDDEN = /((?![ \u200c\u200d\ufe00-\ufe0f])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const HIDDEN_OR_JOINED = /((?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\p{Mn}])/u;
+const STRAY_SPACES = /^ +| +$|(?<= ) +/g;
 
-/** Two cells. A side that lacks the GeoKret is null or undefined. */
-export function sideBySide(database, gkm) {
-  return [cell("Database", database, gkm), cell("GKM", gkm, database)];
+/** The mirror's side of a case or a field, which some datasets give under a name of their own. */
+export const mirrorOf = (item) => item[words.mirrorSide];
+
+/** Two cells, each with at most `most` characters. A side that lacks the record is null or undefined. */
+export function sideBySide(database, mirror, most) {
+  return [
+    element("td.side", { "data-side": "Database" }, value(database, mirror, most) ?? absent("the database")),
+    element("td.side", { "data-side": mirrorHeading() }, value(mirror, database, most) ?? absent(words.mirror)),
+  ];
 }
 
-function cell(side, own, other) {
-  const note = own === "" ? "empty" : `not in ${side === "GKM" ? side : "the database"}`;
+const absent = (side) => element("em.quiet", `not in ${side}`);
+
+export function value(text, other, most = 120) {
+  if (typeof text !== "string") return null;
+  if (!text) return element("em.quiet", "empty");
+  const parts = other && other !== text ? split(...excerpts(text, other, most)) : [excerpts(text, text, most)[0]];
+  const hidden = other && other !== text && asDrawn(text) === asDrawn(other) ? HIDDEN_OR_JOINED : HIDDEN;
+  const [before, differing, after = ""] = withStraySpaces(parts).map((part) => part && spelledOut(part, hidden));
   // Isolated, so that a right-to-left name cannot reorder its neighbours.
-  const content = own ? element("bdi", marked(own, other)) : element("em.quiet", note);
-  return element("td.side", { "data-side": side }, content);
+  return element("bdi", before, differing && element("mark", differing), after);
 }
 
-function marked(text, otherText) {
-  if (!otherText || text === otherText || !Number.isNaN(Number(text))) return text;
+/** Text of the users' that stands alone, such as an id, a reason or a cause's sentence. */
+export const visible = (text) => spelledOut(text, HIDDEN);
+
+const asDrawn = (text) => text.normalize().replace(JOINERS, "");
+
+function spelledOut(text, hidden) {
+  const code = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  const token = (character) => element("span.invisible", { title: "An invisible character" }, code(character));
+  return text.split(hidden).map((part, at) => (at % 2 ? token(part) : part));
+}
+
+/** Spaces are judged in the whole value, since a part may begin or end with an ordinary one. */
+function withStraySpaces(parts) {
+  const whole = parts.join("").replace(STRAY_SPACES, (spaces) => "␣".repeat(spaces.length));
+  let end = 0;
+  return parts.map((part) => whole.slice(end, (end += part.length)));
+}
+
+/** Long values are shown from just ahead of their first difference. */
+function excerpts(text, other, most) {
+  let same = 0;
+  while (text !== other && text[same] === other[same]) same++;
+  const start = same > most - LEAD ? same - LEAD : 0;
+  const cut = (whole) =>
+    `${start ? "…" : ""}${whole.slice(start, start + most)}${whole.length > start + most ? "…" : ""}`;
+  return [cut(text), cut(other)];
+}
+
+/** What comes before the difference, the difference, and what follows it. */
+function split(text, otherText) {
+  if (text.trim() === text && !Number.isNaN(Number(text))) return [text];
   const [own, other] = [characters(text), characters(otherText)];
   const shorter = Math.min(own.length, other.length);
   let [before, after] = [0, 0];
   while (before < shorter && own[before] === other[before]) before++;
   while (before + after < shorter && own.at(-1 - after) === other.at(-1 - after)) after++;
-  if (before + after < LEAST_ALIKE) return text;
+  if (before + after < LEAST_ALIKE) return [text];
   const end = own.length - after;
-  const differing = own.slice(before, end).join("");
-  return [own.slice(0, before).join(""), differing && element("mark", differing), own.slice(end).join("")];
+  return [own.slice(0, before), own.slice(before, end), own.slice(end)].map((part) => part.join(""));
 }
