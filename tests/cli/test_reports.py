@@ -13,7 +13,7 @@ HOSTILE = "=1+1\x1b[2J"
 
 @pytest.fixture
 def rolled(world):
-    world.set_database([Geokret(1), Geokret(2, HOSTILE), Geokret(3), Geokret(46464, distance=175)])
+    world.set_database([Geokret(1), Geokret(2, HOSTILE), Geokret(3, "Red\u200b Boot"), Geokret(46464, distance=175)])
     world.set_export([Geokret(1), Geokret(2, "@old"), Geokret(4), Geokret(46464, distance=170)])
     world.summary = world.cli("run").stdout
     return world
@@ -42,6 +42,8 @@ def test_unsync_lists_and_filters(rolled):
     assert [each["geokretyId"] for each in rolled.ok("unsync", "--field", "name")] == [2]
     assert [each["geokretyId"] for each in rolled.ok("unsync", "--field", "presence")] == [3, 4]
     assert rolled.cli("unsync", "--field", "colour").code == 2
+    assert rolled.cli("unsync", "--search", 1).stdout.startswith("No case has the id GK0001. `updater explain")
+    assert ["--limit" in rolled.cli("unsync", "--limit", most).stdout for most in (3, 4)] == [True, False]
 
 
 def test_names_stay_text_in_a_spreadsheet_and_a_terminal(rolled):
@@ -51,6 +53,8 @@ def test_names_stay_text_in_a_spreadsheet_and_a_terminal(rolled):
     for command in (["unsync"], ["explain", 2]):
         assert "=1+1\\x1b[2J" in rolled.cli(*command).stdout
     assert rolled.ok("unsync")[0]["database"]["name"] == HOSTILE
+    for command in (["unsync"], ["explain", 3], ["causes", "--format", "markdown"]):
+        assert "Red\\u200b Boot" in rolled.cli(*command).stdout
 
 
 def test_explain_sets_the_two_sides_beside_each_other(rolled):

@@ -45,11 +45,12 @@ def drifting(servers, tmp_path_factory):
     ):
         patch.chdir(world.folder)
         world.set_database(DATABASE)
-        for far_behind, command in ((10, "run"), (40, "run"), (30, "load")):
-            world.set_export(export(far_behind))
-            world.ok(command)
-            if far_behind == 10:
-                world.ok("accept", *range(90, 95), "--reason", "<b>Known</b>", "--until", "2999-01-15T12:00Z")
+        world.set_export(export(10))
+        world.ok("run")
+        world.ok("accept", *range(90, 95), "--reason", "<b>Known</b>", "--until", "2999-01-15T12:00Z")
+        world.set_export(export(40))
+        world.ok("run")
+        world.sql("UPDATE geokrety.gk_geokrety SET distance = 1 WHERE gkid BETWEEN 35 AND 44")
         world.ok("monitor")
         yield world
 
@@ -85,7 +86,7 @@ def test_it_leads_with_health_the_change_and_the_causes(opened, drifting, url):
         "Last roll": "Roll 2",
         "Next run": "Not scheduled",
     }
-    assert "in full\n0 added, 10 changed, 0 removed" in opened.shows("#facts", drifting.live()[0])
+    assert "in full\n0 added, 30 changed, 0 removed" in opened.shows("#facts", drifting.live()[0])
     assert dict(opened.each(".meter", "[...node.querySelectorAll('span')].map((each) => each.innerText)")) == {
         "Name": "0% of 3",
         "Owner": "0% of 1",
@@ -173,7 +174,7 @@ def test_one_bad_roll_does_not_flatten_the_others(page, proxy):
 def test_both_values_stand_side_by_side_and_markup_in_them_stays_text(opened):
     assert opened.rows("#cases")[:6] == [
         ["GK0001", "Different", "Name", MARKUP, "<b>old</b>", ANY],
-        ["Owner", "ola", "<i>jan</i>"],
+        ["Owner", "ola", "<i>jan</i>", ANY],
         ["GK0002", "Different", "Name", LONG_NAME, "Short", ANY],
         ["GK0003", "Different", "Name", "Kret 👍🏻 Żubr", "Kret 👍🏿 Żubr", ANY],
         ["GK0004", "Missing", "Name", "Mole 4", "not in GKM", ANY],

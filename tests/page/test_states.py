@@ -107,7 +107,7 @@ def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, wor
     shop.fill(3)
     world.sql("INSERT INTO products (sku, name) VALUES ('mugs/../a b?', 'Café'), ('..', 'Dots')")
     documents = {key: each | dict.fromkeys(columns, "x") for key, each in shop.faithful().items()}
-    documents["mugs/../a b?"] |= {"name": "Cafe\u0301", "note_0": "x "} | dict.fromkeys(columns[1:5], "y" * 400)
+    documents["mugs/../a b?"] |= {"name": "Caf\u200dé", "note_0": "x "} | dict.fromkeys(columns[1:5], "y" * 400)
     del documents[".."]
     shop.create()
     shop.put(documents)
@@ -123,7 +123,7 @@ def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, wor
         assert page.texts("#cases thead th")[::4] == ["Product", "Shop's index"]
         assert page.rows("#cases")[:3] == [
             ["..", "Missing", "name", "Dots", "not in the shop's index", ANY],
-            ["mugs/../a b?", "Different in 6 fields", "name", "Café", "CafeU+0301", ANY],
+            ["mugs/../a b?", "Different in 6 fields", "name", "Café", "CafU+200Dé", ANY],
             ["note_0", "x", "x␣", ANY],
         ]
         page.find("#cases tbody:last-child a").click()
