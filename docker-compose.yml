@@ -98,7 +98,7 @@ services:
       - updater:/data
       # On disk, not in memory: the download waits here.
       - updater-tmp:/tmp
-    extra_hosts:
+    extra_hosts: &this-machine
       - host.docker.internal:host-gateway
     # The image's own check, asked more often, since `up` waits for it.
     healthcheck:
@@ -185,6 +185,9 @@ services:
       ES_INDEX:
       ES_ALIAS:
       MAPPINGS_DIR:
+      # The columns of an operator's own query are known only to the database.
+      DATABASE_URL:
+    extra_hosts: *this-machine
     depends_on:
       kibana:
         condition: service_healthy

@@ -78,7 +78,7 @@ kibana:
   enabled: false
   # The updaters whose objects it installs, in this order. All of them unless given.
   updaters: []
-  # The Job gets only these variables: KIBANA_URL, and an account that may manage saved objects.
+  # KIBANA_URL, and an account that may manage saved objects. Of an updater's secrets, the Job gets only DATABASE_URL.
   settings: {}
   secrets: {}
   existingSecret: ""

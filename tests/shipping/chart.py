@@ -49,12 +49,23 @@ class Objects(list):
         """A later source wins, and `env` wins over them all."""
         found = {}
         for source in container["envFrom"]:
-            if "secretRef" in source:
-                encoded = self.of_kind("Secret")[source["secretRef"]["name"]]["data"]
-                found |= {name: b64decode(value).decode() for name, value in encoded.items()}
-            else:
-                found |= self.of_kind("ConfigMap")[source["configMapRef"]["name"]]["data"]
-        return found | {each["name"]: each["value"] for each in container["env"]}
+            found |= self._data(source)
+        for each in container["env"]:
+            if "value" in each:
+                found[each["name"]] = each["value"]
+                continue
+            (reference,) = each["valueFrom"].values()
+            data = self._data(each["valueFrom"])
+            if reference["key"] in data or not reference.get("optional"):
+                found[each["name"]] = data[reference["key"]]
+        return found
+
+    def _data(self, source):
+        ((kind, reference),) = source.items()
+        if kind.startswith("configMap"):
+            return self.of_kind("ConfigMap")[reference["name"]]["data"]
+        encoded = self.of_kind("Secret")[reference["name"]]["data"]
+        return {name: b64decode(value).decode() for name, value in encoded.items()}
 
     def environment(self, pod_spec, container, root):
         """The container's variables, with its ConfigMap volumes written out under `root`."""

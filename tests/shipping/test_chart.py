@@ -98,7 +98,7 @@ def test_a_dataset_from_the_values_is_compared_and_its_passwords_are_only_in_sec
 
 
 def test_with_existing_objects_the_chart_makes_no_secret_and_no_redis(tmp_path):
-    objects = render(EXISTING)
+    objects = render(EXISTING, kibana=KIBANA)
     assert objects.of_kind("Secret", "StatefulSet") == {}
     secrets = {"DATABASE_URL": b"postgresql://database.example/crm", "REDIS_URL": b"redis://redis.example/7"}
     files = {"dataset.json": '{"format": "none", "idKey": "id"}', "query.sql": "SELECT id FROM customers"}
@@ -111,6 +111,8 @@ def test_with_existing_objects_the_chart_makes_no_secret_and_no_redis(tmp_path):
         "redis://redis.example/7",
         True,
     )
+    (installer,) = objects.settings(*objects.pod_specs("Job").values(), tmp_path)
+    assert (installer.database_url, installer.redis_url) == (settings.database_url, "")
 
 
 def test_numbers_and_awkward_text_arrive_as_written_and_an_updaters_own_value_wins(tmp_path):
@@ -136,14 +138,17 @@ def test_a_change_restarts_the_pods_that_it_concerns_and_no_other(five, own_tabl
     assert restarted(own_table, render(OWN_TABLE, datasets=other_query)) == {"shop-products"}
 
 
-def test_the_kibana_job_installs_for_each_updater_with_its_own_account_alone(five, own_table, tmp_path):
+def test_the_kibana_job_installs_for_each_updater_with_its_own_account_and_the_querys_database(
+    five, own_table, tmp_path
+):
     (spec,) = five.pod_specs("Job").values()
     assert [each.alias for each in five.settings(spec, tmp_path)] == ["geokrety", "geokrety-staging", *LOADERS]
     assert len(spec["containers"]) == 1
     (spec,) = own_table.pod_specs("Job").values()
     (settings,) = own_table.settings(spec, tmp_path)
     assert (settings.kibana_url, settings.es_username) == ("https://kibana.example", "kibana-editor")
-    assert (settings.alias, settings.database_url, settings.api_token) == ("products", "", "")
+    assert (settings.alias, settings.api_token, settings.export_headers) == ("products", "", ())
+    assert settings.database_url.endswith("@database.example/shop")
 
 
 def test_the_ingress_publishes_the_page_and_prometheus_scrapes_the_admin_port_as_the_usual_job(own_table):

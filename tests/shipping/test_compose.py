@@ -167,11 +167,13 @@ def test_one_previous_index_is_kept_unless_dotenv_says_otherwise(services, demo_
     assert [settings_of(each["updater"]).es_keep_previous for each in (services, demo_services, none_kept)] == [1, 1, 0]
 
 
-def test_the_kibana_service_finds_the_operators_own_dataset(tmp_path):
+def test_the_kibana_service_finds_the_operators_own_dataset_and_database(tmp_path):
     (tmp_path / "products").mkdir()
     (tmp_path / "products/dataset.json").write_text('{"idKey": "sku"}')
     services = resolve(STACK, filled_example(tmp_path / ".env", ES_INDEX="products", MAPPINGS_DIR=tmp_path))["services"]
     assert settings_of(services["kibana-objects"], Needs(("kibana_url",))).dataset_folder == tmp_path / "products"
+    assert settings_of(services["kibana-objects"], Needs()).database_url.endswith("@database.example/geokrety")
+    assert services["kibana-objects"]["extra_hosts"] == services["updater"]["extra_hosts"]
 
 
 def test_prometheus_scrapes_the_updaters_admin_port(services):

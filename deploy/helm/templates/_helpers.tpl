@@ -51,7 +51,7 @@ securityContext:
     drop: [ALL]
 {{- end -}}
 
-{{/* (list $ updater): what a container needs to run any command on that updater's dataset and alias. */}}
+{{/* (list $ updater): what a container needs to run a command on that updater's dataset. It ends with `env`. */}}
 {{- define "updater.container" -}}
 {{- $values := (first .).Values -}}
 {{- $updater := last . -}}
@@ -60,6 +60,19 @@ image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default (
 imagePullPolicy: {{ $values.image.pullPolicy }}
 {{ include "updater.containerSecurity" . }}
 resources: {{- mergeOverwrite (deepCopy $values.resources) ($updater.resources | default dict) | toYaml | nindent 2 }}
+volumeMounts:
+  - name: spool
+    mountPath: /tmp
+  - name: data
+    mountPath: /data
+  {{- if $isOwnDataset }}
+  - name: {{ include "updater.datasetName" (list (first .) $updater.dataset) }}
+    mountPath: /datasets/{{ $updater.dataset }}
+    readOnly: true
+  {{- end }}
+  {{- with $values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 env:
   - name: ES_INDEX
     value: {{ $updater.dataset | quote }}
@@ -76,19 +89,6 @@ env:
   {{- if $isOwnDataset }}
   - name: MAPPINGS_DIR
     value: /datasets
-  {{- end }}
-volumeMounts:
-  - name: spool
-    mountPath: /tmp
-  - name: data
-    mountPath: /data
-  {{- if $isOwnDataset }}
-  - name: {{ include "updater.datasetName" (list (first .) $updater.dataset) }}
-    mountPath: /datasets/{{ $updater.dataset }}
-    readOnly: true
-  {{- end }}
-  {{- with $values.extraVolumeMounts }}
-  {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end -}}
 

@@ -70,3 +70,33 @@ data:
 {{- end }}
 {{- end }}
 {{- end -}}
+
+{{/* (list $ key): entries of `env` that give that updater's DATABASE_URL, and none of its other secrets. */}}
+{{- define "updater.databaseVariables" -}}
+{{- $root := first . -}}
+{{- $updater := get $root.Values.updaters (last .) -}}
+{{- $layers := list (list $root.Release.Name $root.Values) (list (include "updater.name" .) $updater) -}}
+{{- $suffixed := printf "DATABASE_URL_%s" ($updater.envSuffix | default "" | upper) | trimSuffix "_" -}}
+{{- range $variable := list "DATABASE_URL" "DATABASE_URL_FILE" $suffixed (printf "%s_FILE" $suffixed) | uniq }}
+{{- $source := dict }}
+{{- range $layers }}
+{{- $name := first . }}
+{{- $layer := last . }}
+{{- if get ($layer.settings | default dict) $variable }}
+{{- $source = dict "configMapKeyRef" (dict "name" $name "key" $variable) }}
+{{- end }}
+{{- if get ($layer.secrets | default dict) $variable }}
+{{- $source = dict "secretKeyRef" (dict "name" $name "key" $variable) }}
+{{- end }}
+{{- with $layer.existingSecret }}
+{{- if or (not $source) (dig "data" $variable "" (lookup "v1" "Secret" $root.Release.Namespace .)) }}
+{{- $source = dict "secretKeyRef" (dict "name" . "key" $variable "optional" true) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- with $source }}
+- name: {{ $variable }}
+  valueFrom: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -16,6 +16,10 @@ initContainers:
   - name: {{ quote $key }}
     args: [kibana, install]
     {{- include "updater.container" (list $ .) | nindent 4 }}
+      {{- /* The columns of an operator's own query are known only to the database. */}}
+      {{- if hasKey $.Values.datasets .dataset }}
+      {{- include "updater.databaseVariables" (list $ $key) | indent 6 }}
+      {{- end }}
     envFrom: {{- include "updater.layerSources" $layer | indent 6 }}
 {{- end }}
 {{- end }}
