@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import psycopg2
+from elastic_transport import JsonSerializer, Serializer
 from elasticsearch import Elasticsearch, helpers
 from lxml import etree
 from redis import Redis
@@ -70,7 +71,9 @@ def compare(client: Elasticsearch, index: str, exported: set[int]) -> dict[int, 
 
 
 def main(index: str) -> None:
-    client = Elasticsearch(os.environ["ES_HOST"], node_class=PlainNode, request_timeout=180)
+    # PlainNode lets the client talk to OpenSearch, and gives good replies this media type.
+    serializers: dict[str, Serializer] = {"application/x-success+json": JsonSerializer()}
+    client = Elasticsearch(os.environ["ES_HOST"], node_class=PlainNode, request_timeout=180, serializers=serializers)
     exported: set[int] = set()
     helpers.bulk(client, actions(index, exported))
     client.indices.refresh(index=index)

@@ -183,9 +183,9 @@ class Build:
         assert live is not None
         assert hashes is not None
         with contextlib.closing(Spool()) as spool, _or_else_in_full():
-            patch = Patch(hashes, spool, self.tally)
             guessed = guessed_fields(live.mappings, self.staged.mappings)
-            patch.plan(records, finish, self._converter, guessed, self._stepper(stream))
+            patch = Patch(hashes, spool, self.tally, self._converter, guessed)
+            patch.plan(records, finish, self._stepper(stream))
             self._note_date(records)
             self.lease.check()
             self.staged.clone_from(self._unchanged(live), self.meta)
@@ -193,16 +193,21 @@ class Build:
             if sequence_numbers(self.engine, self.staged.name) != hashes.summary.sequence_numbers:
                 raise CannotPatch(f"another program has written to {live.name}")
             held, not_held, changes = patch.apply(self.engine, self.staged.name, self.lease.check)
-            guessed = guessed_fields(self._still_ours().mappings, self.staged.mappings)
-            if (count := self.staged.count()) != len(held):
-                raise CannotPatch(f"the patched clone has {count:,} documents, and should have {len(held):,}")
-            if guessed and self.tally.refused_fields - dict(mapped_fields(self.staged.mappings)).keys():
-                raise CannotPatch("the engine rejected records, which types that it guesses anew might admit")
-            if unused := unused_field(self.engine, self.staged.name, guessed):
-                raise CannotPatch(f"no record has {unused!r} any more, and a clone would keep its mapping")
+            count = self._check_clone(len(held))
         self._content = _Content(held, not_held, patch.highest_version, hashes.summary.replaced + patch.replaced)
         result.index, result.mode, result.count = self.staged.name, "patched", count
         result.added, result.changed, result.removed = changes
+
+    def _check_clone(self, expected: int) -> int:
+        """Returns its count, or raises CannotPatch where a full load could give something else."""
+        guessed = guessed_fields(self._still_ours().mappings, self.staged.mappings)
+        if (count := self.staged.count()) != expected:
+            raise CannotPatch(f"the patched clone has {count:,} documents, and should have {expected:,}")
+        if guessed and self.tally.refused_fields - dict(mapped_fields(self.staged.mappings)).keys():
+            raise CannotPatch("the engine rejected records, which types that it guesses anew might admit")
+        if unused := unused_field(self.engine, self.staged.name, guessed):
+            raise CannotPatch(f"no record has {unused!r} any more, and a clone would keep its mapping")
+        return count
 
     def _unchanged(self, live: Index) -> Index:
         """The live index as it stands now, since reading the export took a while."""
@@ -244,12 +249,7 @@ class Build:
         live = self.family.last_live
         if live is None or accept_drop:
             return None
-        if live.meta.definition_hash:
-            dataset_changed = live.meta.definition_hash != self.meta.definition_hash
-        else:
-            # An earlier release kept only a digest of the dataset together with some settings.
-            dataset_changed = live.meta.built_for not in ("", self.meta.built_for)
-        return guard_refusal(self.engine, self.guard, live, self._still_ours(), result, dataset_changed=dataset_changed)
+        return guard_refusal(self.engine, self.guard, live, self._still_ours(), result)
 
     def _mark_refused(self, result: LoadResult) -> None:
         # Only `updater diff` reads it, so a failure here must not hide the refusal.

@@ -49,14 +49,12 @@ class Usage(NamedTuple):
         return 100 * self.by_field[field] / max(self.records, 1)
 
 
-def guard_refusal(
-    engine: Engine, rules: GuardRules, live: Index, new: Index, counts: LoadResult, *, dataset_changed: bool
-) -> str | None:
+def guard_refusal(engine: Engine, rules: GuardRules, live: Index, new: Index, counts: LoadResult) -> str | None:
     """The reason to refuse `new`, or None. What is no reason to refuse is logged as a warning."""
     if rules.mode == "off" or counts.previous_count < _FEWEST_LIVE_RECORDS:
         return None
     findings = [
-        Finding(text, not dataset_changed and (rules.fields is None or field in rules.fields))
+        Finding(text, _is_same_dataset(live, new) and (rules.fields is None or field in rules.fields))
         for field, text in (_lost_fields(engine, live, new, counts) if _could_lose_a_field(counts) else ())
     ]
     if counts.removed is not None and 2 * counts.removed > counts.previous_count:
@@ -73,6 +71,13 @@ def guard_refusal(
         f"The content guard found that {_listed(refusing)}. See the changes with `updater diff`. "
         "If they are right, accept them with `updater load --accept-drop`."
     )
+
+
+def _is_same_dataset(live: Index, new: Index) -> bool:
+    if live.meta.definition_hash:
+        return live.meta.definition_hash == new.meta.definition_hash
+    # An earlier release kept only a digest of the dataset together with some settings, and another program keeps none.
+    return live.meta.built_for in ("", new.meta.built_for)
 
 
 def _listed(texts: list[str]) -> str:

@@ -35,8 +35,13 @@ class CannotPatch(ServiceError):
 class Patch:
     """Call `plan`, then `apply`. Records that have to be sent wait in `spool` between the two."""
 
-    def __init__(self, live: StoredHashes, spool: Spool, tally: Tally) -> None:
+    def __init__(
+        self, live: StoredHashes, spool: Spool, tally: Tally, converter: str | None, guessed: dict[str, MappedField]
+    ) -> None:
+        """With no `converter`, a raw record says nothing of its document. `guessed` are the live index's."""
         self._live = live
+        self._converter = converter
+        self._guessed = guessed
         self._spool = spool
         self._page_sizes: list[int] = []
         self._tally = tally
@@ -46,16 +51,9 @@ class Patch:
         self._overruled = array("q")
         self.replaced = 0
 
-    def plan(
-        self,
-        records: Records,
-        finish: Callable[[Json], None] | None,
-        converter: str | None,
-        guessed: dict[str, MappedField],
-        after_batch: Callable[[], None],
-    ) -> None:
-        """Reads the whole export. With no `converter`, a raw record says nothing of its document."""
-        for page in paged(self._to_send(records, finish, converter, guessed, after_batch)):
+    def plan(self, records: Records, finish: Callable[[Json], None] | None, after_batch: Callable[[], None]) -> None:
+        """Reads the whole export, unless it finds a reason to raise CannotPatch."""
+        for page in paged(self._to_send(records, finish, after_batch)):
             packed = msgspec.msgpack.encode(page)
             self._spool.write(packed)
             self._page_sizes.append(len(packed))
@@ -97,14 +95,10 @@ class Patch:
         return self._live.summary.highest_version + self._tally.last_position + 1
 
     def _to_send(
-        self,
-        records: Records,
-        finish: Callable[[Json], None] | None,
-        converter: str | None,
-        guessed: dict[str, MappedField],
-        after_batch: Callable[[], None],
+        self, records: Records, finish: Callable[[Json], None] | None, after_batch: Callable[[], None]
     ) -> Iterator[Encoded]:
         live, unchanged_at = self._live.held, self._unchanged_at
+        converter, guessed = self._converter, self._guessed
         knows_raw = converter == self._live.summary.converter
         find_raw = HashIndex(live.raw_hashes if knows_raw else array("Q")).find
         find_not_held = HashIndex(self._live.not_held).find
