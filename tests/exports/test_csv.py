@@ -38,6 +38,7 @@ def column(cells, kind=None, delimiter=";", **fields):
         "id\tlabel\tunitPrice\n007\tDésk, oak\t1200.75\nB2\tNA\t\\N\n",
         "\ufeffsep=;\r\n ID ;LABEL;Unit Price;;\r\n007;Désk, oak;1.200,75;;\r\n;;;;\r\n\r\nB2;NA; ;;\r\n",
         'Id\n# By: me, today\n\n"id","label","unit_price"\n"007","Désk, oak","1,200.75"\n"B2","NA",""\n',
+        'Shop,By,On\nNorth,me,Monday\n\nID,Label,Unit Price\n007,"Désk, oak",1200.75\nB2,NA,\n',
         'id, label, unitPrice\n007, "Désk, oak", 1200.75\nB2, NA, \n',
         'id,label,unitPrice\n007,"Désk, oak",1200.75,\nid,label,unitPrice\nB2,NA\n',
     ],
@@ -231,3 +232,29 @@ def test_ids_that_differ_only_as_text_stay_apart():
 def test_file_with_no_dataset_is_told_by_its_content(export):
     stream = gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(export)))
     assert list(Records(dataset_for_file(stream, ["id"], {}), stream)) == [(1, "1", {"id": 1, "n": 5})]
+
+
+@pytest.mark.parametrize("code", ["ID", "id"])
+def test_value_that_spells_the_name_of_the_id_does_not_make_its_row_the_header(code):
+    export = f"code,name,seats\nHI,Hawaii,2\n{code},Idaho,2\nIL,Illinois,17\n"
+    documents, rejections = read(table(transform=lambda record: record | {"id": record["code"]}), export)
+    assert (list(documents), rejections) == (["HI", code, "IL"], [])
+
+
+def test_wrong_id_key_is_refused_though_a_value_spells_it():
+    assert "no header that names 'id'" in refusal(table(), "code,name,seats\nHI,Hawaii,2\nID,Idaho,2\nIL,Illinois,17\n")
+
+
+def test_joined_files_may_each_start_with_a_byte_order_mark():
+    export = '\ufeff"id","x"\r\n1,5\r\n\ufeff"id","x"\r\n2,6\r\n'
+    assert read(table(), export) == ({"1": {"id": 1, "x": 5}, "2": {"id": 2, "x": 6}}, [])
+
+
+def test_point_before_three_digits_is_ambiguous_in_a_column_of_whole_numbers():
+    assert "'1.234' in line 2" in refusal(table({"x": "long"}), "id\tx\n1\t1.234\n")
+    assert column(["1.234", "999"], "long", "\t", decimal_mark=",") == [1234, 999]
+    assert column(["5.000", "1234.000"], "long", ",") == [5, 1234]
+
+
+def test_part_of_an_id_is_never_taken_for_a_boolean():
+    assert list(read(table(id_keys=("id", "sex")), "id,sex\n1,f\n2,f\n")[0]) == ["1:f", "2:f"]

@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import os
 import socket
+import tarfile
 import tempfile
 import threading
 import zipfile
@@ -268,4 +269,13 @@ def test_workbook_is_told_from_another_zip_file(tmp_path, entry, words):
     with zipfile.ZipFile(tmp_path / "export", "w") as archive:
         archive.writestr(entry, "content")
     with pytest.raises(ExportRefused, match=words):
+        fetched(tmp_path / "export")
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_tar_file_is_named_whether_or_not_it_is_compressed(tmp_path, mode):
+    (tmp_path / "export.csv").write_text("name,id\na,1\n")
+    with tarfile.open(tmp_path / "export", mode) as archive:
+        archive.add(tmp_path / "export.csv", "export.csv")
+    with pytest.raises(ExportRefused, match="a tar file"):
         fetched(tmp_path / "export")

@@ -31,7 +31,8 @@ _WORKBOOKS = {
 
 
 def is_compressed(stream: IO[bytes]) -> bool:
-    return _first_bytes(stream).startswith((_GZIP, _BZIP2, *_UNSUPPORTED))
+    head = _first_bytes(stream)
+    return head.startswith((_GZIP, _BZIP2, *_UNSUPPORTED)) or _is_tar(head)
 
 
 def unpacked(stream: IO[bytes]) -> IO[bytes]:
@@ -62,8 +63,12 @@ def _refuse_unsupported(head: bytes) -> None:
     for magic, form_and_way_out in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise ExportRefused(f"The export is {form_and_way_out}")
-    if head.startswith((b"ustar\0", b"ustar  \0"), 257):
+    if _is_tar(head):
         raise ExportRefused(f"The export is a tar file. {_REPACK}")
+
+
+def _is_tar(head: bytes) -> bool:
+    return head.startswith((b"ustar\0", b"ustar  \0"), 257)
 
 
 def _without_gzip(stream: IO[bytes]) -> IO[bytes]:

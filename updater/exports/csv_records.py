@@ -20,9 +20,9 @@ from updater.exports.csv_rows import CsvTable, Rows, plain_name
 from updater.exports.datasets import Dataset
 from updater.exports.value_kinds import NO_KIND, Kind, plain_numbers, size_kinds
 
-_WHOLE_TYPES = ("long", "integer", "short", "byte", "unsigned_long")
 _CELL_TYPES = {
-    **dict.fromkeys((*_WHOLE_TYPES, "double", "float", "half_float", "scaled_float"), "number"),
+    **dict.fromkeys(("long", "integer", "short", "byte", "unsigned_long"), "whole"),
+    **dict.fromkeys(("double", "float", "half_float", "scaled_float"), "number"),
     **dict.fromkeys(("object", "nested", "flattened", "flat_object"), "object"),
     "boolean": "boolean",
     "date": "date",
@@ -56,7 +56,7 @@ class ColumnSurvey:
     def add(self, cells: Cells) -> None:
         cells = list(filter(None, map(str.strip, cells)))
         if cells:
-            tests = {"number": self._are_numbers, "boolean": _PLAIN_BOOLEANS.issuperset, "date": are_iso_dates}
+            tests = {"number": self._are_numbers, "boolean": self._are_booleans, "date": are_iso_dates}
             self.possible = {name for name in self.possible if tests[name](cells)}
 
     @property
@@ -69,6 +69,10 @@ class ColumnSurvey:
             return NO_KIND
         others = {"boolean": Kind.BOOLEAN, "date": Kind.ISO_DATE, "text": Kind.TEXT | Kind.LIKE_A_DATE}
         return others.get(self.cell_type, self.number_kinds)
+
+    def _are_booleans(self, cells: Cells) -> bool:
+        # A boolean cannot be an id, or a part of one.
+        return not self.is_id and _PLAIN_BOOLEANS.issuperset(cells)
 
     def _are_numbers(self, cells: Cells) -> bool:
         if plain_numbers(cells, self.decimal_mark) is None:
@@ -157,7 +161,9 @@ class CsvRecords:
         """Whether 1.234 is a fraction, as programs write it. Semicolons or a decimal comma suggest that it is 1234."""
         delimiter, types = self._table.delimiter, {**(self._surveyed or {}), **self._mapped}
         # Between commas, a quoted 2,5 in an unmapped column is more likely a list.
-        telling = [types[name] == "number" or (delimiter != "," and name not in self._mapped) for name in self.names]
+        telling = [
+            types[name] in ("number", "whole") or (delimiter != "," and name not in self._mapped) for name in self.names
+        ]
         columns = (column for rows in self._table.rows() for column in compress(self._columns(rows)[0], telling))
         return delimiter != ";" and not any(_DECIMAL_COMMA.search("\n".join(column)) for column in columns)
 
@@ -167,6 +173,9 @@ class CsvRecords:
         def batches() -> Iterator[tuple[Cells, Sequence[int]]]:
             return ((_stripped(self._columns(rows)[0][at]), rows.lines) for rows in self._table.rows())
 
+        if cell_type == "whole":
+            # Taken for a fraction, 1.234 would be indexed as 1.
+            return NumberColumn(self.names[at], self._dataset.decimal_mark, batches, lambda: False)
         if cell_type == "number":
             return NumberColumn(self.names[at], self._dataset.decimal_mark, batches, lambda: self._writes_points)
         if cell_type == "date":

@@ -154,8 +154,8 @@ class CsvTable:
                 text = pending + decoder.decode(chunk, final=not chunk)
             except UnicodeError as error:
                 raise self._undecodable(error, offset + len(chunk), at_end=not chunk) from error
-            if not offset:
-                text = text.removeprefix("\ufeff")
+            # Files that were joined each keep their byte-order mark.
+            text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
             offset += len(chunk)
             # A CR at the very end may be half of a CRLF.
             new = max(len(pending) - 1, 0)
@@ -231,7 +231,10 @@ def _find_header(head: str, dataset: Dataset) -> _Header:
         if _filled(header.cells) and not (hint and header.row_number == 0)
     ]
     wanted = {plain_name(key) for key in dataset.id_keys}
-    if named := [header for header in candidates if wanted <= set(map(plain_name, header.cells))]:
+    named = [header for header in candidates if wanted <= set(map(plain_name, header.cells))]
+    # With no transform to make the id, a row that spells its name exactly can only be the header.
+    certain = [] if dataset.transform else [header for header in named if set(dataset.id_keys) <= set(header.cells)]
+    if named := [header for header in named if header in certain or not _is_inside_table(header, candidates)]:
         # A title may be just the id's name, so a row of one cell comes last.
         return min(named, key=lambda header: (_filled(header.cells) == 1, header.row_number, -len(header.cells)))
     likely = _widest(candidates)
@@ -248,6 +251,19 @@ def _find_header(head: str, dataset: Dataset) -> _Header:
         f"The export is not CSV; it starts with {quote_start(head.encode())}. "
         "Check its address, and format in dataset.json."
     )
+
+
+def _is_inside_table(row: _Header, candidates: list[_Header]) -> bool:
+    """Whether a header and a record seem to stand above the row. Its cell `ID` is then a value, such as Idaho's code.
+
+    Notes above a header often have two cells, so this cannot be told in a table of two columns.
+    """
+    above = [each for each in candidates if each.delimiter == row.delimiter and each.row_number < row.row_number]
+    width = _filled(row.cells)
+    if width <= 2 or sum(_filled(each.cells) >= width for each in above) < 2:
+        return False
+    # A blank row sets notes apart from the table.
+    return above[-1].row_number == row.row_number - 1
 
 
 def _first_rows(head: str, delimiter: str) -> list[_Header]:
