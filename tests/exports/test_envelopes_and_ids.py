@@ -127,3 +127,9 @@ def test_id(keys, record, expected):
 
 def test_underscore_id_never_stays_in_a_document():
     assert read(dataset(), '[{"_id": "x", "id": 1}]')[0] == {"1": {"id": 1}}
+
+
+def test_pages_on_lines_of_their_own_are_rejected_with_the_line_to_add():
+    documents, rejections = read(dataset(), '{"data": [{"id": 1}], "next": 2}\n{"data": [{"id": 2}]}\n')
+    assert documents == {}
+    assert 'add "recordsAt": "data" to dataset.json' in rejections[0]

@@ -36,6 +36,7 @@ def lines(values):
         ('"2024-01-31"; "2024-02"; "2024-01-31T10:00:00.5+0100"; "2024-01-31T10:00:00UTC"', LEFT_TO_THE_ENGINE),
         ('"2024/01/31"; "2024/01/31 10:00:00"', LEFT_TO_THE_ENGINE),
         ("5; 5; 5.75", "float"),
+        ("-1.500000e+06; 5.750000e+00", "float"),
         ("5.75; 5.75; 5", "float"),
         ('5; ""; "5.75"', "float"),
         ('"5"; 5.75', "float"),
@@ -117,3 +118,16 @@ def test_transform_that_keeps_state_starts_afresh_for_the_load(tmp_path):
         "import itertools\nnumbers = itertools.count(1)\ntransform = lambda record: {'id': next(numbers)}"
     )
     assert list(read(find_dataset("items", tmp_path), "[{}, {}]")[0]) == ["1", "2"]
+
+
+def test_mapping_with_no_fields_counts_as_none():
+    described = replace(dataset(), mappings={"properties": {}})
+    assert completed(lines("5; 5.75"), described)["properties"] == {"x": {"type": "float"}}
+
+
+@pytest.mark.parametrize(("rule", "added"), [({}, {"width": {"type": "float"}}), ({"dynamic": False}, {})])
+def test_column_is_added_inside_a_mapped_object_unless_that_has_its_own_rule(rule, added):
+    unit = {"unit": {"type": "keyword"}}
+    described = dataset("csv", types={"id": "long", "size": {"properties": unit} | rule})
+    mappings = completed("id,size.unit,size.width\n1,cm,5\n2,cm,5.75\n", described)
+    assert mappings["properties"]["size"] == {"properties": unit | added} | rule

@@ -32,6 +32,7 @@ _KEYWORD = {"keyword": {"type": "keyword", "ignore_above": 256}}
 _TEXT = {"type": "text", "fields": _KEYWORD}
 _TEXT_AND_NUMBER = {"type": "text", "fields": _KEYWORD | {"number": {"type": "double", "ignore_malformed": True}}}
 _STORED_ONLY = {"type": "object", "enabled": False}
+_PLAIN_OBJECT_KEYS = {"_meta", "_source", "type", "properties"}
 _SLASH_FORMATS = "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd||epoch_millis"
 
 
@@ -40,7 +41,7 @@ def complete_mappings(dataset: Dataset, open_stream: Callable[[], IO[bytes]]) ->
 
     If anything was worked out, `_meta.inferredTypes` changes with the type of any field, mapped here or not.
     """
-    has_mapping = not dataset.mappings.keys() <= {"_meta", "_source"}
+    has_mapping = any(part != {} for key, part in dataset.mappings.items() if key not in ("_meta", "_source"))
     if has_mapping and dataset.format != "csv":
         return dataset.mappings
     survey, meta = Survey(), {}
@@ -119,15 +120,26 @@ def _number_mapping(field: Field, kinds: Kind) -> tuple[Json, bool]:
 
 
 def _completed(mappings: Json, root: Field, meta: Json) -> Json:
-    given = mappings.get("properties", {})
     all_types: Json = {}
     properties = _properties(root, "", all_types)
     digest = hashlib.sha256(msgspec.json.encode(all_types, order="sorted")).hexdigest()[:16]
-    completed = mappings | {"_meta": mappings.get("_meta", {}) | meta | {"inferredTypes": digest}}
-    # A mapping with rules of its own for further fields, such as `dynamic`, keeps the say over them.
-    if properties and mappings.keys() <= {"_meta", "_source", "properties"} and isinstance(given, dict):
-        completed["properties"] = properties | given
-    return completed
+    return _merged(mappings, properties) | {"_meta": mappings.get("_meta", {}) | meta | {"inferredTypes": digest}}
+
+
+def _merged(mapping: Json, inferred: Json) -> Json:
+    """Adds the inferred fields that the mapping lacks, also inside its objects.
+
+    A mapping with its own rules for further fields, such as `dynamic`, is left as it is.
+    """
+    given = mapping.get("properties", {})
+    is_plain_object = mapping.get("type", "object") == "object" and mapping.keys() <= _PLAIN_OBJECT_KEYS
+    if not (inferred and is_plain_object and isinstance(given, dict)):
+        return mapping
+    properties = inferred | given
+    for name in inferred.keys() & given.keys():
+        if isinstance(given[name], dict):
+            properties[name] = _merged(given[name], inferred[name].get("properties", {}))
+    return mapping | {"properties": properties}
 
 
 def _properties(parent: Field, prefix: str, all_types: Json) -> Json:

@@ -4,22 +4,14 @@ import codecs
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import IO
 
 from updater.errors import ExportRefused
 from updater.exports.ids import value_at
-from updater.exports.json_boundaries import (
-    check_limits,
-    looks_shallow,
-)
+from updater.exports.json_boundaries import check_limits, looks_shallow
 from updater.exports.json_cursor import LONG_BYTES, Cursor, Decoder, decode, next_read_size
-from updater.exports.json_errors import (
-    EXPECTED,
-    UNREADABLE,
-    bad_line,
-    too_large,
-)
+from updater.exports.json_errors import EXPECTED, UNREADABLE, bad_line, too_large
 from updater.exports.limits import MAX_RECORD_BYTES, quote_start
 
 _CHUNK_BYTES = 64 * 1024
@@ -127,10 +119,15 @@ def _checked_line_batches(
 
 def _is_record(value: object, id_key: str) -> bool:
     """An envelope has no id, or has one of its own beside the list of objects that have ids."""
-    if not isinstance(value, dict) or not _has_key(value, id_key):
-        return False
-    lists = (member for member in value.values() if isinstance(member, list))
-    return not any(_has_key(item, id_key) for item in chain.from_iterable(lists))
+    return _has_key(value, id_key) and not envelope_advice(value, id_key)
+
+
+def envelope_advice(value: object, id_key: str) -> str | None:
+    """The line to add to dataset.json, if one of the object's members is a list of records."""
+    for name, member in value.items() if isinstance(value, dict) else ():
+        if isinstance(member, list) and any(_has_key(item, id_key) for item in member):
+            return _advice(str(name))
+    return None
 
 
 def _has_key(value: object, path: str) -> bool:

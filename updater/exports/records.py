@@ -11,7 +11,7 @@ from updater.errors import ExportRefused, UsageError
 from updater.exports.csv_records import BadRow, CsvRecords
 from updater.exports.datasets import Dataset
 from updater.exports.ids import MAX_ID_BYTES, id_text, joined_id, value_at
-from updater.exports.json_records import read_json_records
+from updater.exports.json_records import envelope_advice, read_json_records
 from updater.plugins import reader_for
 
 COLUMN_TYPES = "columnTypes"
@@ -94,8 +94,7 @@ class Records:
         if position == 1:
             _refuse_engine_dump(document, document_id)
         if document_id is None:
-            keys = " and ".join(map(repr, self._dataset.id_keys))
-            return Rejection(position, None, f"it has no usable {keys}: expected a text or a number")
+            return Rejection(position, None, self._why_no_id(position, raw))
         if len(document_id) > _SURELY_SHORT and len(document_id.encode(errors="replace")) > MAX_ID_BYTES:
             # The engine would fail the whole request for it.
             return Rejection(position, document_id, f"its id is over {MAX_ID_BYTES} bytes")
@@ -109,6 +108,15 @@ class Records:
     def _id(self, given: Any) -> str | None:
         """From the value of a plain key, or else from the list of the id's parts."""
         return id_text(given) if self._plain_key else joined_id(given, self._dataset.id_separator)
+
+    def _why_no_id(self, position: int, raw: object) -> str:
+        dataset = self._dataset
+        reason = f"it has no usable {' and '.join(map(repr, dataset.id_keys))}: expected a text or a number"
+        # Pages of an envelope, one on each line, are valid JSON Lines.
+        may_be_a_page = position == 1 and dataset.format == "json" and not dataset.records_at
+        if may_be_a_page and (advice := envelope_advice(raw, dataset.id_key)):
+            return f"{reason}. {advice.removesuffix('.')}"
+        return reason
 
     def _not_a_record(self, position: int, raw: object) -> Rejection:
         if isinstance(raw, BadRow):

@@ -105,7 +105,11 @@ class Survey:
         elif isinstance(values[0], int):
             field.kinds |= Kind.WHOLE | whole_size_kinds(values)
         else:
-            field.kinds |= Kind.DECIMAL | size_kinds(encode(values)[1:-1], field.kinds)
+            numbers = encode(values)[1:-1]
+            field.kinds |= Kind.DECIMAL | size_kinds(numbers, field.kinds)
+            # 1.5e1 is sent as 15, which the engine takes for a whole number.
+            if numbers.count(b".") < len(values) and any(map(bytes.isdigit, numbers.replace(b"-", b"").split(b","))):
+                field.kinds |= Kind.WHOLE
 
     def _add_objects(self, field: Field, objects: Sequence[dict[str, Any]]) -> None:
         field.kinds |= Kind.OBJECT
