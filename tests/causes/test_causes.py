@@ -80,6 +80,7 @@ def test_accepted_differences_are_counted_apart_and_outlast_redis(drifted):
     for subject in (["--cause", causes["same-change"]["id"]], ["--cause", causes["escaped"]["id"]], ["GK0007"]):
         world.ok("accept", *subject, "--reason", "known", "--until", "2999-01-01")
     assert listed(world, "--state", "accepted") == RENAMED | ESCAPED | NOISE
+    assert world.ok("monitor", MONITOR_LIMIT=0)["monitor"]["state"] == "converged"
     world.redis.flushdb()
     world.set_export(mirror(escaped=ESCAPED | {1}))
 
@@ -99,8 +100,22 @@ def test_accepted_differences_are_counted_apart_and_outlast_redis(drifted):
     assert (outcome.code, world.reported(3).keys(), "no longer accepted" in outcome.said) == (4, doubled | NOISE, True)
 
     world.ok("accept", "--undo", "--cause", causes["same-change"]["id"])
+    world.ok("accept", 7, "--reason", "by mistake")
     world.ok("accept", "--undo", 7)
     assert (listed(world, "--state", "accepted"), world.ok("accept", "--list")) == (set(), [])
+
+
+def test_acceptance_ends_with_its_difference_and_gives_way_to_a_later_one(drifted):
+    world, escaped = drifted, by_kind(drifted)["escaped"]["id"]
+    for subject in ([7], ["--cause", escaped], ["--cause", escaped]):
+        world.ok("accept", *subject, "--reason", "known")
+    world.set_export(mirror(noise=ROWS[6].name))
+    world.ok("run")
+    assert [each["cause"] for each in world.ok("accept", "--list")] == [escaped]
+
+    world.set_export(mirror())
+    world.ok("run")
+    assert listed(world, "--state", "accepted") == ESCAPED
 
 
 def test_other_is_accepted_for_today_only_and_an_acceptance_ends_on_its_date(drifted, monkeypatch):

@@ -41,7 +41,7 @@ def test_each_statement_has_its_time_limit(world):
     database = Database(world.settings(DB_QUERY=query, GKM_COMPARE_FIELDS="name"), 0.3)
 
     with closing(database), pytest.raises(Exception, match="statement timeout"):
-        list(database.batches(0))
+        list(database.pages(0))
 
 
 @pytest.mark.slow
@@ -78,7 +78,7 @@ def test_batches_of_long_names_are_bounded_in_bytes_on_both_sides(world):
     world.ok("load")
 
     with closing(Database(world.settings(), 60)) as database:
-        pages = [len(rows) for rows in database.batches(0)]
+        pages = [len(rows) for rows in database.pages(0)]
         look_ups = [len(rows) for rows in database.look_up(range(1, count + 1), 0)]
     with HttpProxy(world.es_url) as engine:
         assert world.ok("reconcile", ES_HOST=engine.url)["roll"]["different"] == count

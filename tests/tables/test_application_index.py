@@ -51,16 +51,35 @@ def test_field_that_only_a_late_unmapped_document_has_is_found(shop, world):
     assert shop.differences()[0]["sync"] == 150
 
 
+def test_each_document_is_read_by_the_spelling_that_it_has(shop):
+    documents = shop.fill(3)
+    documents["p001"]["in_stock"] = documents["p001"].pop("inStock")
+    documents["p003"]["inStock"] = True
+    shop.create()
+    shop.put(documents)
+
+    assert shop.differences()[1] == {"p003": ("different", ["in_stock"])}
+
+
 def test_write_that_arrives_during_the_pause_is_no_difference(shop, world):
     documents = shop.fill(4)
     shop.create()
     shop.put({key: each | {"price": 0.5} for key, each in documents.items()})
     with HttpProxy(world.es_url) as engine:
-        catch_up = first(lambda: shop.put({"p001": documents["p001"]}))
+        catch_up = first(lambda: shop.put({"p001": documents["p001"], "p002": documents["p002"] | {"name": "Bad"}}))
         engine.hook = Fault("POST .*/_search", catch_up, having='"ids"', skip=1, times=1)
         roll, found = shop.differences(ES_HOST=engine.url)
 
-    assert (list(found), roll["sync"]) == (["p002", "p003", "p004"], 1)
+    assert (list(found), found["p002"], roll["sync"]) == (["p002", "p003", "p004"], ("different", ["name"]), 1)
+
+
+@pytest.mark.slow
+def test_connection_that_the_server_drops_during_the_pause_is_made_again(shop, world):
+    shop.fill(1)
+    shop.create()
+    world.sql(f"ALTER DATABASE {world.database_url.rpartition('/')[2]} SET idle_session_timeout = '2s'")
+
+    assert shop.differences(RECHECK_SECONDS=3)[1] == {"p001": ("missing", [])}
 
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(15, marks=pytest.mark.slow)])

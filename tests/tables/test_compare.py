@@ -2,6 +2,9 @@
 
 import csv
 import json
+from contextlib import closing
+
+import psycopg2
 
 from tests.support.proxy import HttpProxy
 
@@ -110,6 +113,50 @@ def test_names_and_values_stay_text_in_sql_and_in_a_spreadsheet(shop, world):
     assert [(row["reason"], row["database.=a,%b"]) for row in rows] == [("different", "'=1+1"), ("extra", "")]
 
 
+def test_empty_index_has_every_row_missing_and_shows_no_value_that_it_does_not_map(shop, world):
+    shop.fill(2)
+    world.sql("ALTER TABLE products ADD password_hash text DEFAULT 'hunter2'")
+    shop.create(mappings={"properties": {"name": {"type": "text"}}})
+
+    roll, _ = shop.differences()
+
+    assert (roll["missing"], "hunter2" in (world.folder / "differences.jsonl").read_text()) == (2, False)
+
+
+def test_awkward_values_keys_and_limits_are_compared_like_any_other(shop, world):
+    world.sql(
+        "CREATE TABLE chat (id text PRIMARY KEY, presence text, extra json, updated_at timestamp);"
+        f"ALTER DATABASE {world.database_url.rpartition('/')[2]} SET timezone = 'Asia/Tokyo';"
+        "INSERT INTO chat VALUES ('', 'on'), ('a', 'on'), ('b', 'on');"
+        """UPDATE chat SET extra = '"\\ud83d"' WHERE id = 'a';"""
+        "INSERT INTO chat VALUES ('new', 'on', NULL, now() AT TIME ZONE 'UTC')"
+    )
+    shop.create(settings={"max_result_window": 1000}, mappings={"dynamic": False})
+    shop.put({"a": {"presence": "on", "extra": "\ud83d", "teaser": "cut \ud83d"}, "b": {"presence": "off"}})
+    options = ("--table", "chat", "--lag", 600, "--ignore", "updated_at")
+
+    roll, found = shop.differences(*options)
+
+    assert (found, roll["pending"]) == ({"": ("missing", []), "b": ("different", ["presence"])}, 1)
+    assert [cause["count"] for cause in shop.compare(*options, "--json").json["causes"]] == [1, 1]
+
+
+def test_table_equals_its_own_copy_and_a_record_that_cannot_be_read_is_no_all_clear(shop, world):
+    world.sql(
+        "CREATE TABLE readings (at timestamptz, ok bool, code char(4), host inet, n int, "
+        "PRIMARY KEY (at, ok, code, host));"
+        "INSERT INTO readings VALUES ('2024-01-01 10:00:00.5Z', true, 'AB', '10.0.0.1', 1)"
+    )
+    file = world.folder / "readings.csv"
+    with closing(psycopg2.connect(world.database_url)) as connection, file.open("w") as text:
+        connection.cursor().copy_expert("COPY readings TO STDOUT CSV HEADER", text)
+    assert shop.compare("--table", "readings", "--export", file).code == 0
+
+    file.write_text(file.read_text() + ",f,CD,10.0.0.2,2\n")
+    outcome = shop.compare("--table", "readings", "--export", file, "--json")
+    assert (outcome.code, outcome.json["roll"]["unreadable"]) == (4, 1)
+
+
 def test_each_mistake_is_named_with_its_way_out(shop, world):
     shop.fill(1)
     world.sql("CREATE VIEW keyless AS SELECT * FROM products")
@@ -120,6 +167,7 @@ def test_each_mistake_is_named_with_its_way_out(shop, world):
         (("--table", "keyless"), 2, "with --key"),
         (("--key", "skew"), 2, "Did you mean sku"),
         (("--index", f"{world.alias}-absent"), 1, "no index, alias or data stream"),
+        (("--index", f"{world.alias}-absent*"), 1, "no index, alias or data stream"),
         (("--index", "a/_delete_by_query?"), 2, "--index is not valid"),
         (("--index", "a", "--export", "b"), 2, "either --index"),
     ]:

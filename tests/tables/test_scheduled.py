@@ -81,6 +81,29 @@ def test_record_that_the_load_rejected_says_so_and_why(shop, world):
     (line,) = world.shipped("unsync")
     for text in (line["message"], shop.cases()["p002"]["note"], world.cli("explain", "p002").stdout):
         assert ("rejected" in text, "price" in text, "not in the export" in text) == (True, True, False)
+    shop.export(documents | {"p002": documents["p002"] | {"price": 2.5}, "p003": documents["p003"] | {"name": "New"}})
+    assert (world.ok("monitor")["monitor"]["resynced"], list(shop.cases())) == (0, ["p002"])
+
+
+def test_monitor_judges_what_a_load_would_store_and_a_lost_field_heals_nothing(shop, world):
+    documents = shop.fill(3)
+    world.sql("UPDATE products SET updated_at = '2020-01-01Z'; UPDATE products SET name = NULL WHERE sku = 'p002'")
+    shop.as_dataset()
+    (shop.folder / "transform.py").write_text(
+        "import datetime\ndef transform(record):\n    return record | {'updatedAt': datetime.datetime(2020, 1, 1)}"
+    )
+    shop.export(documents)
+    world.ok("run")
+
+    shop.export({key: {"title": each["name"], **each, "name": None} for key, each in documents.items()})
+    outcome = world.cli("monitor")
+    assert (outcome.code, "no longer has the field name" in outcome.said, list(shop.cases())) == (3, True, ["p002"])
+    shop.export(shop.faithful())
+    assert world.ok("monitor")["monitor"]["resynced"] == 1
+
+    world.sql("ALTER TABLE products ADD colour text")
+    assert [world.cli("reconcile").code for _ in range(3)] == [2, 2, 2]
+    assert "GkmRunsFailing" in [line["alert"]["name"] for line in world.shipped("alert")]
 
 
 def test_dataset_without_a_query_cannot_pass_for_compared(shop, world):

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import typer
 
 from updater.cli.differences_file import writing_differences
 from updater.cli.output import print_json, print_lines, print_table
-from updater.cli.summaries import describe_roll
+from updater.cli.summaries import describe_roll, line
 from updater.cli.wiring import DATABASE, ENGINE, UNSYNC_EXIT_CODE, connected, read_environment, reporting
 from updater.exports.source import fetch_export
 from updater.progress import Progress
@@ -31,7 +32,8 @@ def compare(
     request: Request, *, index: str | None, export: str | None, out: Path | None, local: bool, as_json: bool
 ) -> None:
     reading = read_environment(local=local)
-    with reporting(reading.settings) as progress:
+    # The logs are about no dataset, whatever the variables name.
+    with reporting(reading.settings.model_copy(update={"es_index": "", "es_alias": index or ""})) as progress:
         reading.problems += _problems(request, index, export)
         reading.require(DATABASE, *([ENGINE] if index else []))
         settings = reading.valid().model_copy(update={"es_alias": index or "", "export_source": export or ""})
@@ -43,11 +45,13 @@ def compare(
             result, causes = _survey(database, mirror, out, progress)
         progress.end()
         if as_json:
-            print_json({"roll": result, "causes": causes})
+            print_json({"roll": msgspec.to_builtins(result) | {"unreadable": mirror.unreadable}, "causes": causes})
         else:
             print_lines(*describe_roll(result, causes, hooks.words, one_off=True))
+            if mirror.unreadable:
+                print_lines(line("Unreadable", f"{hooks.words.counted(mirror.unreadable)} of the export, not compared"))
             _print_examples(causes, hooks.words.mirror, out)
-    if result.unsync or result.null_keys:
+    if result.unsync or result.null_keys or mirror.unreadable:
         raise typer.Exit(UNSYNC_EXIT_CODE)
 
 
@@ -81,7 +85,6 @@ def _mirror(
                 mirror = hooks.export_mirror(database, download, progress)
         else:
             engine = opened.enter_context(connected(settings, progress, local=local, quick=False)).engine
-            engine.server()
             mirror = hooks.mirror(engine, database, None, time.time())
         yield opened.enter_context(contextlib.closing(mirror))
 

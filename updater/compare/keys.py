@@ -42,11 +42,23 @@ class KeyFormat:
             )
         return (parts for parts in candidates if self._fits(parts) and self.separator.join(parts) == key)
 
+    def id_of(self, parts: Sequence[str]) -> str:
+        """From the key's values as a file spells them, which may be as PostgreSQL's COPY does."""
+        return self.separator.join(map(_respelled, self.types, parts))
+
     def _fits(self, parts: Sequence[str]) -> bool:
         return all(
             as_integer(part) is not None if kind in INTEGER_TYPES else kind != "uuid" or _UUID.fullmatch(part)
             for kind, part in zip(self.types, parts, strict=True)
         )
+
+
+def _respelled(kind: str, text: str) -> str:
+    if kind in ("timestamp", "timestamptz"):
+        return re.sub(r"(:\d\d(?:\.\d+)?[+-]\d\d)$", r"\1:00", text.replace(" ", "T", 1).replace("Z", "+00"))
+    if kind == "bool":
+        return {"t": "true", "f": "false"}.get(text.lower(), text.lower())
+    return text.lower() if kind == "uuid" else text.rstrip(" ") if kind == "bpchar" else text
 
 
 class KeySet(Protocol):

@@ -1,6 +1,7 @@
 """Reads the ways in which a number, a time or a list can be written. Each function raises one of UNREADABLE."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,7 +13,24 @@ from updater.clock import DAY, HOUR, MINUTE
 UNREADABLE = (ValueError, TypeError, ArithmeticError, LookupError, AttributeError, RecursionError)
 MICROSECONDS = 1_000_000
 
-parse_json = msgspec.json.Decoder(float_hook=Decimal).decode
+_ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
+
+
+def json_parser(shape: Any = Any) -> Callable[[bytes | str], Any]:
+    """Keeps every digit. Half a surrogate pair, which both servers store as it came, reads as U+FFFD."""
+    decode = msgspec.json.Decoder(shape, float_hook=Decimal).decode
+
+    def parse(text: bytes | str) -> Any:
+        try:
+            return decode(text)
+        except msgspec.DecodeError:
+            data = text.encode() if isinstance(text, str) else text
+            return decode(_ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data))
+
+    return parse
+
+
+parse_json = json_parser()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

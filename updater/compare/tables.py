@@ -24,11 +24,18 @@ def plain_name(name: str) -> str:
     return name.lower().replace("_", "")
 
 
+def is_row_time(column: str) -> bool:
+    return plain_name(column) in (CREATED_AT, UPDATED_AT)
+
+
+def spellings_of(wanted: str, names: Collection[str]) -> list[str]:
+    """That very name first, and then those that differ from it only in case and underscores."""
+    found = (name for name in names if plain_name(name) == plain_name(wanted))
+    return sorted(found, key=lambda name: (name != wanted, name))
+
+
 def find_name(wanted: str, names: Collection[str]) -> str | None:
-    """That very name, or else one that differs only in case and underscores."""
-    if wanted in names:
-        return wanted
-    return min((name for name in names if plain_name(name) == plain_name(wanted)), default=None)
+    return next(iter(spellings_of(wanted, names)), None)
 
 
 def nearest_names(wanted: str, names: Iterable[str]) -> list[str]:
@@ -60,14 +67,21 @@ def value_at(path: str, document: Any) -> Any:
     )
 
 
+def _reader(paths: Sequence[str]) -> Callable[[Document], Any]:
+    """After a field is renamed, an index has both spellings, and each document has one."""
+    if len(paths) > 1:
+        return lambda document: next((value for path in paths if (value := value_at(path, document)) is not None), None)
+    return partial(value_at, paths[0]) if "." in paths[0] else methodcaller("get", paths[0])
+
+
 class TableComparison(BaseComparison):
-    """`types` has the columns of a row's values, in order. `paths` has the field of each one that is compared."""
+    """`types` has the columns of a row's values, in order. `paths` has the fields of each one that is compared."""
 
     def __init__(
         self,
         key_field: str,
         types: Mapping[str, ColumnType],
-        paths: Mapping[str, str],
+        paths: Mapping[str, Sequence[str]],
         options: Mapping[str, CompareOptions],
         *,
         left_out: Sequence[str] = (),
@@ -81,7 +95,7 @@ class TableComparison(BaseComparison):
                 column,
                 # PostgreSQL's name for a member of an anonymous row.
                 f"f{number}",
-                partial(value_at, paths[column]) if "." in paths[column] else methodcaller("get", paths[column]),
+                _reader(paths[column]),
                 equality(kind, options.get(column, CompareOptions()), empty_is_null=empty_is_null),
             )
             for number, (column, kind) in enumerate(types.items(), 1)
@@ -113,6 +127,10 @@ class TableComparison(BaseComparison):
                 if not equal(ours[at], theirs[at]):
                     agrees[at] = False
         return agrees
+
+    @property
+    def required_fields(self) -> dict[str, str]:
+        return {path: f"the field {path}" for path, *others in self.paths.values() if not others}
 
     def created_at(self, row: Row) -> float | None:
         created: float | None = row[CREATED]

@@ -52,8 +52,8 @@ class Observation(msgspec.Struct, array_like=True, gc=False):
     clues: dict[str, tuple[str, ...]] = {}
     digests: dict[str, tuple[str, str]] = {}
     note: str = ""
-    # After a second look: the digests that every look has seen, with "" for a side that changed.
-    steady: dict[str, tuple[str, str]] | None = None
+    # After a second look: the digests that every look since has seen, with "" for a side that changed.
+    steady: dict[str, tuple[str, str]] = {}
 
     @property
     def measures(self) -> tuple[str, ...]:
@@ -72,7 +72,8 @@ def digests_of(
     verdict: str, fields: Sequence[str], database: Mapping[str, Any], mirror: Mapping[str, Any]
 ) -> dict[str, tuple[str, str]]:
     if not fields:
-        return {PRESENCE: (verdict, verdict)}
+        sides = (_digest("".join(map(_digest, side.values()))) if side else verdict for side in (database, mirror))
+        return {PRESENCE: (next(sides), next(sides))}
     return {field: (_digest(database.get(field)), _digest(mirror.get(field))) for field in fields}
 
 
@@ -88,7 +89,8 @@ class BaseComparison(ABC):
     fields: tuple[str, ...]
     not_compared: tuple[str, ...]
     types: Mapping[str, ColumnType] = {}
-    finding_type: type[Finding] = Finding
+    # Takes the members of a Finding, and gives something that reads as one.
+    finding_type: Any = Finding
 
     @abstractmethod
     def values(self, row: Row | None, document: Document | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -103,7 +105,7 @@ class BaseComparison(ABC):
 
     @property
     def required_fields(self) -> dict[str, str]:
-        """Compared fields that a whole export may lack, each with its name for people. Such an export heals nothing."""
+        """The paths of compared fields that a whole export may lack, each with its name for people."""
         return {}
 
     def created_at(self, row: Row) -> float | None:
@@ -115,7 +117,7 @@ class BaseComparison(ABC):
         differing = self.differing(row, document) if row is not None and document is not None else ()
         database, mirror = self.values(row, document)
         verdict = self._verdict(row, document, differing)
-        return self.finding_type(key, verdict, differing, _show(database), _show(mirror))
+        return Finding(key, verdict, differing, _show(database), _show(mirror))
 
     def observe(self, key: Key, rows: Sequence[Row], documents: Sequence[Document]) -> Observation:
         """Judges all that the two sides hold under one key. A key that either side repeats is never in sync."""
@@ -130,15 +132,19 @@ class BaseComparison(ABC):
         if observation.verdict not in UNSYNC_VERDICTS:
             return observation
         database, mirror = self.values(row, document)
-        observation.clues = {
-            field: clues(database[field], mirror[field], self.types.get(field, _TEXT)) for field in differing
-        }
-        if len(rows) > 1 or len(documents) > 1:
+        is_repeated = len(rows) > 1 or len(documents) > 1
+        if is_repeated and observation.verdict == "different" and not differing:
+            observation.fields = (self.key_field,)
+            database[self.key_field], mirror[self.key_field] = _times(key, rows), _times(key, documents)
+        digests = observation.digests = digests_of(observation.verdict, observation.fields, database, mirror)
+        if is_repeated:
+            # With no clues and digests of its own, it is covered by nothing that was accepted of its values.
             observation.note = _describe_repeats(len(rows), len(documents))
-            if observation.verdict == "different" and not differing:
-                observation.fields = (self.key_field,)
-                database[self.key_field], mirror[self.key_field] = _times(key, rows), _times(key, documents)
-        observation.digests = digests_of(observation.verdict, observation.fields, database, mirror)
+            observation.digests = {measure: (f"{ours}+", theirs) for measure, (ours, theirs) in digests.items()}
+        else:
+            observation.clues = {
+                field: clues(database[field], mirror[field], self.types.get(field, _TEXT)) for field in differing
+            }
         observation.database, observation.mirror = _show(database), _show(mirror)
         if row is not None:
             observation.changed_at, observation.created_at = row[CHANGED_AT], self.created_at(row)

@@ -1,12 +1,11 @@
 """When a GeoKret's row and its document are equal."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from msgspec.json import Encoder, encode
 from xxhash import xxh3_64_intdigest
 
-from updater.compare import verdicts
 from updater.compare.values import ColumnType
 from updater.compare.verdicts import CREATED, ID, ROW_IS_RECENT, UNSYNC_VERDICTS, BaseComparison, Document, Row, Verdict
 from updater.geokrety.text import normalise, normalise_all_stored, normalise_stored
@@ -20,23 +19,22 @@ OWNER_IS_RECENT, FIRST_FIELD = 3, 4
 _SIGN_BIT = 2**63
 
 
-class Finding(verdicts.Finding):
-    """The same, under GeoKrety's names."""
+class Finding(NamedTuple):
+    """A finding under GeoKrety's own names, and the shared ones."""
 
-    __slots__ = ()
-
-    def __new__(
-        cls, geokret_id: int, verdict: Verdict, fields: tuple[str, ...], database: dict[str, str], gkm: dict[str, str]
-    ) -> Self:
-        return super().__new__(cls, geokret_id, verdict, fields, database, gkm)
-
-    @property
-    def geokret_id(self) -> int:
-        return int(self.key)
+    geokret_id: int
+    verdict: Verdict
+    fields: tuple[str, ...]
+    database: dict[str, str]
+    gkm: dict[str, str]
 
     @property
-    def gkm(self) -> dict[str, str]:
-        return self.mirror
+    def key(self) -> int:
+        return self.geokret_id
+
+    @property
+    def mirror(self) -> dict[str, str]:
+        return self.gkm
 
 
 class Comparison(BaseComparison):

@@ -38,6 +38,7 @@ _FIELD_LABELS = {
 class GeokretyHooks(Hooks):
     words = Words("GeoKret", "GeoKrety", "GKM")
     mirror_side = "gkm"
+    source_name = "the export"
     advice = Advice("Grant what mappings/geokrety/role.sql grants.", "Check that DB_QUERY fits this database.")
     has_stable_ids = True
     comparable_fields = (*COMPARABLE_FIELDS, "id")

@@ -38,6 +38,7 @@ def accept_records(services: Services, turn: Turn, keys: Sequence[Key], reason: 
         raise UsageError(
             f"There is no open case for {named}, so nothing was accepted. `updater unsync` lists the cases."
         )
+    _replace_earlier(services, turn, None, {str(case.key) for case in cases})
     acceptance = _new(services, reason, until, count=len(cases))
     faults = ((case.key, measure, case.faults[measure]) for case in cases for measure in case.measures)
     record_acceptance(turn.journal, acceptance, faults)
@@ -49,6 +50,7 @@ def accept_cause(services: Services, turn: Turn, cause_id: str, reason: str, unt
     cause = next((each for each in state.causes() if each.id == cause_id), None)
     if cause is None:
         raise UsageError(f"No open case has the cause {cause_id!r}; `updater causes` lists the causes with their ids.")
+    _replace_earlier(services, turn, cause.id, set())
     acceptance = _new(services, reason, until, count=cause.count)
     acceptance.cause, acceptance.summary = cause.id, cause.summary
     acceptance.covers_later = cause.kind not in _KINDS_OF_TODAY_ONLY
@@ -90,6 +92,15 @@ def list_acceptances(services: Services) -> list[Listed]:
         listed.records += len(ids)
         listed.record_ids += ids[: _IDS_LISTED - len(listed.record_ids)]
     return list(found.values())
+
+
+def _replace_earlier(services: Services, turn: Turn, cause_id: str | None, record_ids: set[str]) -> None:
+    """Otherwise the earlier one would outlast the new one's end."""
+    standing = Acceptances(turn.journal, services.clock())
+    ended = [each.id for each in standing.current.values() if cause_id and each.cause == cause_id]
+    listed = {record_id for _, faults in standing.listings() for record_id, _, _ in faults if record_id in record_ids}
+    if ended or listed:
+        record_undo(turn.journal, ended, listed)
 
 
 def _new(services: Services, reason: str, until: str | None, count: int) -> Acceptance:

@@ -53,6 +53,7 @@ class Runner:
         self._settings = services.settings
         self._dataset = dataset
         self._progress = progress
+        self._is_owner = False
         self._shipper = Shipper(services.engine, services.settings)
 
     @contextlib.contextmanager
@@ -145,11 +146,12 @@ class Runner:
 
     @contextlib.contextmanager
     def _finishing(self, dry_run: bool) -> Iterator[None]:
+        self._is_owner = False
         try:
             yield
         except Exception as error:
-            # With wrong settings, the alias and its alerts may be somebody else's.
-            self._finish(error, raise_alerts=not dry_run and not isinstance(error, UsageError))
+            # Until the ownership checks have passed, the alias and its alerts may be somebody else's.
+            self._finish(error, raise_alerts=not dry_run and (self._is_owner or not isinstance(error, UsageError)))
             raise
         self._finish(None, raise_alerts=not dry_run)
 
@@ -163,8 +165,11 @@ class Runner:
                 log_failure(log, error)
         self._shipper.deliver(backlog=raise_alerts)
 
-    def _turn(self, *, dry_run: bool = False, take_over: bool = False) -> contextlib.AbstractContextManager[Turn]:
-        return take_turn(self.services, self._shipper.hand_over, take_over=take_over, dry_run=dry_run)
+    @contextlib.contextmanager
+    def _turn(self, *, dry_run: bool = False, take_over: bool = False) -> Iterator[Turn]:
+        with take_turn(self.services, self._shipper.hand_over, take_over=take_over, dry_run=dry_run) as turn:
+            self._is_owner = True
+            yield turn
 
     def _roll(self, turn: Turn, force: bool) -> RollResult | NoRoll:
         services = self.services

@@ -12,10 +12,11 @@ import msgspec
 from updater.clock import HOUR, MINUTE, Clock, iso
 from updater.compare.causes import Cause
 from updater.compare.keys import Key
-from updater.compare.verdicts import BaseComparison, Observation
+from updater.compare.parsing import parse_json
+from updater.compare.verdicts import BaseComparison, Document, Observation
 from updater.exports.datasets import Dataset
 from updater.logs.lines import event
-from updater.manifest.history import MONITOR, ROLL, failures_in_a_row
+from updater.manifest.history import LOAD, MONITOR, ROLL, failures_in_a_row
 from updater.manifest.journal import Journal
 from updater.monitor.rules import choose, completion_shares, has_converged
 from updater.monitor.second_look import SecondLook
@@ -31,7 +32,7 @@ from updater.reconcile.results import Completion
 from updater.reconcile.roll import NO_EXPORT
 from updater.reconcile.roll_writer import cause_details
 from updater.reconcile.state import SyncState
-from updater.reconcile.survey import differences_of
+from updater.reconcile.survey import causes_of, is_rejection
 from updater.search.aliases import Family
 from updater.search.engine import Engine
 from updater.settings import Settings
@@ -126,7 +127,7 @@ class Cycle:
         self.progress.begin("Looking again", len(cases))
         with contextlib.closing(Database(self.settings, self.settings.es_timeout_seconds)) as database:
             database.require_rows()
-            comparison, observations = self._observe(database, [case.key for case in cases])
+            comparison, observations = self._observe(database, cases)
             is_numbered = database.hooks.has_numbered_keys(database)
         updater = CaseUpdater(comparison, self.state.hooks.mirror_side, accepts, int(self.clock()))
         rules, looks = self.state.cause_rules(), {}
@@ -136,7 +137,7 @@ class Cycle:
             if seen is None:
                 look.after = None
             elif seen.measures:
-                causes = {each.field: rules.of(each) for each in differences_of(seen, is_numbered)}
+                causes = causes_of(seen, rules, is_numbered)
                 look.after, look.causes = _keeping_causes(updater, case, seen, causes), list(causes.values())
             elif seen.verdict == "sync" and updater.unverified(case, "sync"):
                 look.after = updater.after(case, seen, {})
@@ -144,17 +145,27 @@ class Cycle:
                 look.before, look.after = replace(case, fields=fields), None
         return looks
 
-    def _observe(self, database: Database, keys: list[Key]) -> tuple[BaseComparison, dict[Key, Observation | None]]:
+    def _observe(self, database: Database, cases: list[Case]) -> tuple[BaseComparison, dict[Key, Observation | None]]:
         """A key whose look-up failed is left out."""
-        hooks = database.hooks
+        hooks, keys = database.hooks, [case.key for case in cases]
         live = self.family.built_live() if hooks.is_loaded else None
         with contextlib.closing(hooks.mirror(self.engine, database, live, self.clock())) as mirror:
             comparison = mirror.comparison
             if live is None:
                 return comparison, look_twice(database, mirror, keys, self.settings.recheck_seconds, self.progress)
+            # The export had these all along, so only the index can show that a load has taken them.
+            rejected = [case.key for case in cases if is_rejection(case.note)]
+            found = {key: documents for batch in mirror.look_up(rejected) for key, documents in batch.items()}
         cutoff = self.clock() - self.settings.gkm_lag_minutes * MINUTE
-        source = SecondLook(self.engine, live, self.dataset, self.api, comparison, self.settings, self.progress, hooks)
-        found = {key: [] if document is None else [document] for key, document in source.at(keys).items()}
+        if others := [key for key in keys if key not in found]:
+            source = SecondLook(
+                self.engine, live, self.dataset, self.api, comparison, self.settings, self.progress, hooks
+            )
+            refusals = (load.export_hash for load in self.journal.endings(LOAD)[:1] if load.outcome == "refused")
+            source.refused_hash = next(refusals, None)
+            found |= {
+                key: [] if document is None else [_as_stored(document)] for key, document in source.at(others).items()
+            }
         return comparison, {
             key: comparison.observe(key, rows, found[key]) if rows or found[key] else None
             for batch in database.look_up(list(found), cutoff)
@@ -249,8 +260,15 @@ def _keeping_causes(updater: CaseUpdater, case: Case, seen: Observation, causes:
         for measure in seen.measures
         if measure in faults and faults[measure].digest == "".join(seen.digests[measure])
     }
-    seen.note = seen.note or (case.note if seen.verdict == case.verdict == "missing" else "")
+    if seen.verdict == "missing" and is_rejection(case.note):
+        seen.note = case.note
     return updater.after(case, seen, {measure: cause.id for measure, cause in causes.items()} | unchanged)
+
+
+def _as_stored(document: Document) -> Document:
+    """A transform may return a date or a tuple, which the index would hold as JSON."""
+    stored: Document = parse_json(msgspec.json.Encoder(decimal_format="number").encode(document))
+    return stored
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:

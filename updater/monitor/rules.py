@@ -16,14 +16,13 @@ def choose(cases: Iterable[Case], rested_since: float, limit: int) -> list[Case]
 
 def completion_shares(roll: FinishedRoll, cases: Iterable[Case]) -> dict[str, float]:
     """For each measure, the share of the roll's differences that are no longer there."""
-    unhealed = Counter(
-        measure
-        for case in cases
-        if _was_found_by(roll, case)
-        for measure in case.roll_measures
-        if _is_unhealed(measure, case)
-    )
-    return healed_shares(roll.result, unhealed)
+    unhealed: Counter[str] = Counter()
+    accepted: Counter[str] = Counter()
+    for case in cases:
+        if _was_found_by(roll, case):
+            measures = (measure for measure in case.roll_measures if _is_unhealed(measure, case))
+            (accepted if case.accepted else unhealed).update(measures)
+    return healed_shares(roll.result, unhealed, accepted)
 
 
 def _was_found_by(roll: FinishedRoll, case: Case) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from updater.compare.keys import Key
+from updater.compare.tables import value_at
 from updater.compare.verdicts import BaseComparison
 from updater.errors import ExportRefused, ServiceError
 from updater.exports.datasets import Dataset
@@ -34,6 +35,8 @@ class SecondLook:
     settings: Settings
     progress: Progress
     hooks: Hooks = field(default_factory=default_hooks)
+    # An export that a load refused will never be live, so it heals nothing.
+    refused_hash: str | None = None
 
     def at(self, ids: Sequence[Key]) -> Sightings:
         """Raises only when nothing at all could be looked up."""
@@ -54,7 +57,7 @@ class SecondLook:
 
     def _read_export(self, keys: Collection[Key]) -> Sightings:
         with fetch_export(self.settings, self.live.meta, self.progress) as download:
-            if download is None or download.sha256 == self.live.meta.export_hash:
+            if download is None or download.sha256 in (self.live.meta.export_hash, self.refused_hash):
                 batches = exact_documents(self.engine, self.live.name, list(keys))
                 return {key: found[0] if found else None for batch in batches for key, found in batch.items()}
             sightings: Sightings = dict.fromkeys(keys)
@@ -65,7 +68,9 @@ class SecondLook:
                         key, document = self.hooks.key_of(record[1]), record[2]
                         count += everyone.add_new(key)
                         if lacking:
-                            lacking = {field: name for field, name in lacking.items() if field not in document}
+                            lacking = {
+                                field: name for field, name in lacking.items() if value_at(field, document) is None
+                            }
                         if key in sightings:
                             sightings[key] = document
         # Half an export would make every `extra` case look healed.
@@ -75,7 +80,11 @@ class SecondLook:
                 f"The export gives {counted(count, 'record')}, down from {live_count}, so no case was judged by it. "
                 "If the drop is right, accept it with `updater load --accept-drop`."
             )
-        if lacking:
-            names = " or ".join(lacking.values())
-            raise ExportRefused(f"The export no longer has {names}; run `updater run` to start from it afresh.")
+        # A field that is gone from every record would equal each NULL in the database.
+        if lost := [
+            name for field, name in lacking.items() if self.engine.count(self.live.name, {"exists": {"field": field}})
+        ]:
+            raise ExportRefused(
+                f"The export no longer has {' or '.join(lost)}; run `updater run` to start from it afresh."
+            )
         return sightings

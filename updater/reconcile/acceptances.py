@@ -42,6 +42,8 @@ class _Entry(msgspec.Struct, rename="camel", kw_only=True):
     faults: list[tuple[str, str, str]] = []
     ended: list[str] = []
     ended_records: list[str] = []
+    # Each is an acceptance's id, a record's id and a field.
+    ended_faults: list[tuple[str, str, str]] = []
 
 
 def record_acceptance(journal: Journal, acceptance: Acceptance, faults: Iterable[tuple[Key, str, Fault]]) -> None:
@@ -64,7 +66,7 @@ class Acceptances:
 
     def __init__(self, history: History, now: float) -> None:
         self._history, self._now = history, now
-        self._listed = TextSet()
+        self._listed, self._met = TextSet(), TextSet()
         self.current: dict[str, Acceptance] = {}
         for acceptance, faults in self.listings():
             self.current[acceptance.id] = acceptance
@@ -76,20 +78,42 @@ class Acceptances:
         if self._history.last(ACCEPT) is None:
             return
         ended: set[str] = set()
+        ended_faults = TextSet()
         undone_at: dict[str, float] = {}
         for outcome in ("undone", "lapsed"):
             for time, entry in self._entries(outcome):
                 ended.update(entry.ended)
+                ended_faults.update(map("\0".join, entry.ended_faults))
                 undone_at |= dict.fromkeys(entry.ended_records, time)
         for time, entry in self._entries("accepted"):
             found = entry.acceptance
             if found and found.id not in ended and not (found.until and from_iso(found.until) <= self._now):
-                faults = [each for each in entry.faults if undone_at.get(each[0], 0) < time]
+                faults = [
+                    (record_id, field, digest)
+                    for record_id, field, digest in entry.faults
+                    if undone_at.get(record_id, 0) < time and f"{found.id}\0{record_id}\0{field}" not in ended_faults
+                ]
                 if faults or found.covers_later:
                     yield found, faults
 
     def accepts(self, key: Key, field: str, fault: Fault) -> bool:
-        return bool(self.current) and (fault.cause in self._causes or f"{key}\0{field}\0{fault.digest}" in self._listed)
+        if not self.current:
+            return False
+        if (listed := f"{key}\0{field}\0{fault.digest}") in self._listed:
+            self._met.add_new(listed)
+            return True
+        return fault.cause in self._causes
+
+    def end_unmet(self, journal: Journal) -> None:
+        """Call it once `accepts` has seen every open case. What has healed or changed is not accepted if it returns."""
+        unmet = (
+            (acceptance.id, each[0], each[1])
+            for acceptance, faults in (self.listings() if self.current else ())
+            for each in faults
+            if "\0".join(each) not in self._met
+        )
+        while some := list(islice(unmet, _FAULTS_A_RECORD)):
+            _append(journal, _Entry(outcome="lapsed", ended_faults=some))
 
     def end_outgrown(self, journal: Journal, count_causes: Callable[[], Mapping[str, int]]) -> None:
         """A cause that has doubled is no longer what was accepted."""

@@ -36,7 +36,7 @@ def announce_unsync(
 ) -> None:
     """A case that is accepted is logged as that, and as no warning."""
     hooks, note = hooks or default_hooks(), case.note if case else ""
-    source = "the export" if hooks.is_loaded and not note else "the index"
+    source = "the index" if note else hooks.source_name
     message = _SENTENCES[finding.verdict].format(label=hooks.label(finding.key), source=source)
     message += f" in {', '.join(finding.fields)}" if finding.fields else ""
     fields = record_tags(hooks, roll_id, finding.key, finding.fields) | {

@@ -47,7 +47,8 @@ class CauseTally:
 
 def example_of(hooks: Hooks, key: Key, field: str, database: Mapping[str, str], mirror: Mapping[str, str]) -> Example:
     """A record that one side lacks is shown by its first value."""
-    shown = field if field in database or field in mirror else next(iter(database or mirror), "")
+    shown = next((name for name in (field, field.strip('"')) if name in database and name in mirror), None)
+    shown = next(iter(database or mirror), "") if shown is None else shown
     return Example(str(key), hooks.label(key), database.get(shown), mirror.get(shown))
 
 

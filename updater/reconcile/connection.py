@@ -18,6 +18,8 @@ from updater.errors import ServiceError, UpdaterError, UsageError
 _CONNECT_TIMEOUT_SECONDS = 10
 # A replica cancels a statement, or its whole session, when replaying the primary's changes has waited too long for it.
 _CONFLICTS_WITH_RECOVERY = ("40001", "40P01")
+# A server, a pooler or a firewall may have dropped a connection that waited while the index was read.
+_LONGEST_IDLE_SECONDS = 1.5
 _RETRY_PAUSES = (0.1, 0.5, 1, 2, 4)
 
 
@@ -37,7 +39,7 @@ class Connection:
             f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {max(1, int(timeout * 1000))}; "
             "SET LOCAL jit = off; SET LOCAL extra_float_digits = 1; "
         )
-        self._connection = self._connect()
+        self._connection, self._used_at = self._connect(), time.monotonic()
 
     def close(self) -> None:
         # Closing waits for a statement that hangs, so its socket goes first.
@@ -53,6 +55,8 @@ class Connection:
         return self.execute(statement, values)[1]
 
     def execute(self, statement: str, values: Mapping[str, Any]) -> tuple[list[Column], list[Row]]:
+        if time.monotonic() - self._used_at > _LONGEST_IDLE_SECONDS:
+            self._reconnect()
         pauses = iter(_RETRY_PAUSES)
         while True:
             try:
@@ -65,12 +69,16 @@ class Connection:
                 if not _conflicts_with_recovery(error) or (pause := next(pauses, None)) is None:
                     raise self._explain(error) from None
             time.sleep(pause)
-            self.close()
-            self._connection = self._connect()
+            self._reconnect()
+
+    def _reconnect(self) -> None:
+        self.close()
+        self._connection, self._used_at = self._connect(), time.monotonic()
 
     def _fetch(self, statement: str, values: Mapping[str, Any]) -> tuple[list[Column], list[Row]]:
         with self._connection.cursor() as cursor:
             cursor.execute(self._settings + statement, values)
+            self._used_at = time.monotonic()
             return list(cursor.description or ()), cursor.fetchall()
 
     def _connect(self) -> "psycopg2.extensions.connection":

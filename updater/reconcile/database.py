@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from updater.compare.keys import Key
-from updater.compare.verdicts import ID, Row
+from updater.compare.verdicts import CHANGED_AT, ID, Row
 from updater.errors import ServiceError
 from updater.plugins import hooks_class
 from updater.reconcile.connection import Connection
@@ -34,7 +34,7 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
-    def batches(self, cutoff: float | None) -> Iterator[list[Row]]:
+    def pages(self, cutoff: float | None) -> Iterator[list[Row]]:
         """Every row that has a key. What changed after `cutoff` is recent."""
         limit = self._batch_size
         for sweep in self.statements.sweeps:
@@ -45,8 +45,17 @@ class Database:
                 # The server reads `limit` rows even when their size ends the page early.
                 limit = min(2 * len(rows), self._batch_size)
 
+    def batches(self, cutoff: float | None) -> Iterator[list[Row]]:
+        """Kept for compatibility, like `rows`: these rows lack their last column."""
+        return ([row[:CHANGED_AT] for row in rows] for rows in self.pages(cutoff))
+
     def rows(self, ids: Collection[Key], cutoff: float | None) -> dict[Key, Row]:
-        return {key: rows[0] for batch in self.look_up(list(ids), cutoff) for key, rows in batch.items() if rows}
+        return {
+            key: rows[0][:CHANGED_AT]
+            for batch in self.look_up(list(ids), cutoff)
+            for key, rows in batch.items()
+            if rows
+        }
 
     def look_up(self, keys: Sequence[Key], cutoff: float | None) -> Iterator[dict[Key, list[Row]]]:
         """Each key with its rows, which may be none, or several."""

@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 
-from updater.compare.tables import find_name
+from updater.compare.keys import KeyFormat
+from updater.compare.tables import field_paths, find_name
 from updater.errors import ExportRefused
 from updater.exports.datasets import Dataset
 from updater.exports.download import Download
+from updater.exports.ids import id_text, value_at
 from updater.exports.records import Records, Rejection
 from updater.progress import Progress
 from updater.reconcile.copied_mirror import CopiedMirror
@@ -27,16 +29,17 @@ class ExportMirror(CopiedMirror):
 
     last_wins = True
 
-    def __init__(self, download: Download, dataset: Dataset, progress: Progress) -> None:
+    def __init__(self, download: Download, dataset: Dataset, key_format: KeyFormat, progress: Progress) -> None:
+        self._key_format = key_format
         self.index = "the export"
         self.fields: set[str] = set()
-        self._rejected, self._first_rejection = 0, ""
+        self.unreadable, self._first_rejection = 0, ""
         progress.begin("Reading the export", download.size)
         self.copy(self._batches(download, _with_own_spelling_of_keys(download, dataset), progress))
         if not self.count():
             raise ExportRefused(f"The export holds no usable record. {self._first_rejection} Check the file and --key.")
-        if self._rejected:
-            left_out = counted(self._rejected, "record", ",")
+        if self.unreadable:
+            left_out = counted(self.unreadable, "record", ",")
             log.warning("%s of the export could not be compared. %s", left_out, self._first_rejection)
 
     def prepare(self, progress: Progress) -> None:
@@ -49,11 +52,13 @@ class ExportMirror(CopiedMirror):
             records = Records(dataset, stream)
             for record in records:
                 if isinstance(record, Rejection):
-                    self._rejected += 1
+                    self.unreadable += 1
                     self._first_rejection = self._first_rejection or f"The first is {record}."
                     continue
                 _, record_id, document = record
-                self.fields.update(document)
+                parts = [id_text(value_at(document, key)) for key in dataset.id_keys]
+                record_id = self._key_format.id_of(list(filter(None, parts))) if all(parts) else record_id
+                self.fields.update(field_paths(document) if dict in map(type, document.values()) else document)
                 batch.append((record_id, encode(document)))
                 size += len(batch[-1][1])
                 if size >= BATCH_BYTES or len(batch) == _RECORDS_A_BATCH:

@@ -47,6 +47,8 @@ class Hooks(ABC):
     is_loaded = True
     # The name of the mirror's values in logs, JSON and stored cases.
     mirror_side = "mirror"
+    # Where a log line says that a record is missing or extra. A transform may have left it out of the index.
+    source_name = "the index"
     advice = Advice()
     # The content guard: whether an export that loses most ids is always refused, and which fields it must not lose.
     has_stable_ids = False

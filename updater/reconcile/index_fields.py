@@ -1,15 +1,15 @@
 """Finds out which fields an index's documents have. The mapping names most, but may be incomplete or not readable."""
 
-import contextlib
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 
 import msgspec
 
+from updater.compare.parsing import parse_json
 from updater.compare.tables import field_paths, value_at
 from updater.errors import ServiceError, UsageError
 from updater.reconcile.mirror import LARGEST_REPLY_BYTES
-from updater.search.engine import Engine, Json, ReplyTooLarge
+from updater.search.engine import Engine, EngineError, Json, ReplyTooLarge
 from updater.search.scroll import scroll
 
 _PAGE_SIZES = (5000, 500, 50, 5, 1)
@@ -19,14 +19,17 @@ _SAMPLE_SIZE = 100
 def read_whole(engine: Engine, index: str, body: Json, read: Callable[[Iterator[list[Json]]], None]) -> None:
     """A scroll's pages cannot shrink, so after one that is too large, `read` is called again with smaller ones."""
     for size in _PAGE_SIZES:
-        with contextlib.suppress(ReplyTooLarge) if size > 1 else contextlib.nullcontext():
-            return read(scroll(engine, index, body | {"size": size}))
-    return None
+        try:
+            read(scroll(engine, index, body | {"size": size}))
+            return
+        except EngineError as error:
+            if size == 1 or not (isinstance(error, ReplyTooLarge) or "Batch size is too large" in str(error)):
+                raise
 
 
 class IndexFields:
     def __init__(self, engine: Engine, index: str) -> None:
-        self._engine, self.index = engine.decoding(msgspec.json.decode, LARGEST_REPLY_BYTES), index
+        self._engine, self.index = engine.decoding(parse_json, LARGEST_REPLY_BYTES), index
         described = self._engine.call("GET", f"/{index}/_mapping", absent=(403, 404))
         mappings = [each["mappings"] for each in described.values()]
         total, hits = self._read_sample()
@@ -64,7 +67,8 @@ class IndexFields:
             reply = self._engine.search(self.index, {"size": _SAMPLE_SIZE}, optional=True)
         except ReplyTooLarge:
             reply = self._engine.search(self.index, {"size": 1})
-        if not reply:
+        # A pattern that matches nothing is no error to the engine.
+        if not reply or not reply["_shards"]["total"]:
             raise ServiceError(f"There is no index, alias or data stream named {self.index}; check the name.")
         return reply["hits"]["total"]["value"], reply["hits"]["hits"]
 

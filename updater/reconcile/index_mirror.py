@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from updater.background import read_ahead
-from updater.compare.parsing import parse_json
+from updater.compare.parsing import json_parser, parse_json
 from updater.compare.tables import TableComparison
 from updater.progress import Progress
 from updater.reconcile.copied_mirror import CopiedMirror
@@ -16,8 +16,8 @@ from updater.reconcile.index_fields import IndexFields, read_whole
 from updater.reconcile.mirror import LARGEST_REPLY_BYTES, Documents, halving
 from updater.search.engine import Engine, EngineError, Json, ReplyTooLarge
 
-_IDS_A_SEARCH = 1000
-_MOST_HITS = 10_000
+# Some indices allow far fewer hits than the usual 10,000.
+_IDS_A_SEARCH, _MOST_HITS = 500, 1000
 # Past this many indices, a document that no search finds yet is not asked for in each.
 _MOST_INDICES_ASKED = 4
 _LEAST_SHARE_UNFILTERED = 0.3
@@ -49,8 +49,8 @@ class IndexMirror(CopiedMirror):
         self._fields = fields
 
     def prepare(self, progress: Progress) -> None:
-        engine = self._engine.decoding(msgspec.json.Decoder(_Page).decode, LARGEST_REPLY_BYTES)
-        paths = list(self.comparison.paths.values())
+        engine = self._engine.decoding(json_parser(_Page), LARGEST_REPLY_BYTES)
+        paths = [path for spellings in self.comparison.paths.values() for path in spellings]
         # Filtering makes the engine parse each document, so it pays only when most of one is left out.
         body = {"_source": paths or False} if self._fields.share_of(paths) < _LEAST_SHARE_UNFILTERED else {}
         total = self._engine.count(self.index)
@@ -66,7 +66,13 @@ class IndexMirror(CopiedMirror):
 
     def _fetch(self, keys: Sequence[str]) -> Documents:
         """A search finds an id under any routing and in any index, but only as of the last refresh."""
-        body = {"query": {"ids": {"values": keys}}, "size": _MOST_HITS, "sort": ["_doc"], "track_total_hits": True}
+        # No document has an empty id, and the engine refuses to look for one.
+        body = {
+            "query": {"ids": {"values": [key for key in keys if key]}},
+            "size": _MOST_HITS,
+            "sort": ["_doc"],
+            "track_total_hits": True,
+        }
         hits = self._engine.search(self.index, body)["hits"]
         if hits["total"]["value"] > len(hits["hits"]):
             raise ReplyTooLarge(f"{self.index} holds over {_MOST_HITS:,} documents with the id {keys[0]!r}; mend that.")

@@ -79,7 +79,7 @@ class Matching:
     def _unseen_batches(self) -> Iterator[list[Row]]:
         is_new = self.in_database.add_new
         may_be_known = self.repeated_keys or not self._database.statements.is_in_key_order
-        for batch in read_ahead(self._database.batches(self._mirror.cutoff)):
+        for batch in read_ahead(self._database.pages(self._mirror.cutoff)):
             rows = [row for row in batch if is_new(row[ID])] if may_be_known else batch
             for start in range(0, len(rows), IDS_A_REQUEST):
                 yield rows[start : start + IDS_A_REQUEST]

@@ -32,6 +32,8 @@ class BaseMirror(ABC):
     cutoff: float | None = None
     # Another program writes it while it is compared.
     is_moving = False
+    # Records that could not be read, and so were compared with nothing.
+    unreadable = 0
 
     @abstractmethod
     def look_up(self, keys: Sequence[Key]) -> Iterator[Documents]:
@@ -118,7 +120,7 @@ class Mirror(BaseMirror):
         return {bucket["key"] for bucket in found["buckets"]}
 
     def documents(self, ids: Sequence[int]) -> dict[int, Document]:
-        return {key: found[0] for batch in self.look_up(ids) for key, found in batch.items() if found}
+        return {int(key): document for key, document in self._engine.documents(self.index, ids).items()}
 
     def count(self) -> int:
         return self._engine.count(self.index)

@@ -1,10 +1,11 @@
 """A table or query that is compared once, with no dataset folder, no Redis and nothing left behind."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from updater.compare.tables import TableComparison
+from updater.compare.tables import TableComparison, is_row_time
 from updater.compare.values import mapping_for
 from updater.errors import UsageError
 from updater.exports.datasets import Dataset, dataset_for_file
@@ -18,6 +19,8 @@ from updater.reconcile.table_hooks import TableHooks, statements_of
 from updater.reconcile.table_query import TableStatements, describe_columns, require_column
 from updater.settings import Settings
 from updater.words import Words
+
+log = logging.getLogger("updater.roll")
 
 # The name as it stands wins, and then the name as SQL would read it: in lower case, or in double quotes.
 _TABLES = """
@@ -67,10 +70,13 @@ class OneOffHooks(TableHooks):
         else:
             table, names, primary_key = _describe_table(connection, request.table or "")
             keys, ignored = self._named_columns(names, primary_key)
+            needed = [*keys, *(filter(is_row_time, names) if request.lag_seconds else ())]
             # An account may have no grant on the columns that are ignored.
-            wanted = (quoted(name) for name in names if name in keys or name not in ignored)
+            wanted = (quoted(name) for name in names if name in needed or name not in ignored)
             select = f"SELECT {', '.join(wanted)} FROM {table}"
             columns = describe_columns(connection, select)
+        if request.lag_seconds and not any(map(is_row_time, columns)):
+            log.warning("--lag excuses nothing with no column updated_at or created_at; name one so in a --query.")
         self._types = columns
         return TableStatements(select, columns, keys, request.id_separator, ignored, request.lag_seconds)
 
@@ -79,7 +85,9 @@ class OneOffHooks(TableHooks):
         mappings = {"properties": {name: mapping_for(kind) for name, kind in self._types.items()}}
         with download.open() as stream:
             dataset = dataset_for_file(stream, statements.key_columns, mappings)
-        mirror = ExportMirror(download, replace(dataset, id_separator=self._request.id_separator), progress)
+        mirror = ExportMirror(
+            download, replace(dataset, id_separator=self._request.id_separator), statements.key_format, progress
+        )
         mirror.comparison = self._export_comparison(database, mirror, is_csv=dataset.format == "csv")
         return mirror
 

@@ -32,7 +32,7 @@ def recheck(
             for earlier in doubts.batches():
                 before = {each.key: each for each in earlier}
                 for found in look(database, mirror, list(before)):
-                    latest = [_combined(before[key], seen) for key, seen in found.items() if seen]
+                    latest = [_combined(before[key], seen, is_first=not number) for key, seen in found.items() if seen]
                     is_anything_moving |= len(latest) < len(found) or any(_moved(before[e.key], e) for e in latest)
                     if number == _FURTHER_LOOKS:
                         latest = list(map(_settled, latest))
@@ -73,8 +73,9 @@ def _moved(before: Observation, seen: Observation) -> bool:
     return seen.digests != before.digests
 
 
-def _combined(before: Observation, seen: Observation) -> Observation:
-    earlier = before.digests if before.steady is None else before.steady
+def _combined(before: Observation, seen: Observation, *, is_first: bool) -> Observation:
+    """What the pause brought or changed can still stand, since the further looks take as long again."""
+    earlier = seen.digests if is_first else before.steady
     steady = {
         measure: (database if database == earlier[measure][0] else "", mirror if mirror == earlier[measure][1] else "")
         for measure, (database, mirror) in seen.digests.items()
@@ -85,7 +86,7 @@ def _combined(before: Observation, seen: Observation) -> Observation:
 
 def _settled(seen: Observation) -> Observation:
     """A difference stands if every look saw it and one side kept its value. If both kept moving, nothing is known."""
-    standing = [measure for measure, sides in (seen.steady or {}).items() if any(sides)]
+    standing = [measure for measure, sides in seen.steady.items() if any(sides)]
     if seen.measures and not standing:
         return Observation(seen.key, "pending")
     return replace(seen, fields=tuple(field for field in seen.fields if field in standing))

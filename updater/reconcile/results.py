@@ -75,8 +75,9 @@ class Completion(msgspec.Struct, rename="camel"):
         return cls(roll.roll_id, shares, "converging" if roll.unsync or roll.unverified else "converged")
 
 
-def healed_shares(roll: RollResult, unhealed: Mapping[str, int]) -> dict[str, float]:
-    totals = roll.differences
+def healed_shares(roll: RollResult, unhealed: Mapping[str, int], accepted: Mapping[str, int] = {}) -> dict[str, float]:
+    """What has been `accepted` since the roll counts as neither healed nor unhealed."""
+    totals = {measure: max(0, total - accepted.get(measure, 0)) for measure, total in roll.differences.items()}
     shares = {measure: max(0, total - unhealed.get(measure, 0)) / total for measure, total in totals.items() if total}
     # Where no record was on both sides, a field is seen to be right only as the records come back.
     untouched = shares.get(PRESENCE, 1.0) if roll.compared_nothing else 1.0

@@ -102,6 +102,9 @@ class Roll:
                 for (seen, _), case in zip(batch, casework.record_differences(batch), strict=True):
                     survey.count(seen, is_accepted=case.accepted)
         writer.forget_the_gone(survey.matching.in_database)
+        # After Redis was lost, a record that is pending has no case yet.
+        if self.state.last_roll():
+            acceptances.end_unmet(self.journal)
         result, open_cases = survey.result, self.state.counts()["ko"]
         result.new, result.healed, result.unverified = (
             casework.new,

@@ -8,7 +8,7 @@ from operator import itemgetter
 from updater.compare.causes import Cause, Causes, Difference
 from updater.compare.finder import CauseFinder
 from updater.compare.keys import as_integer
-from updater.compare.verdicts import CHANGED_AT, ID, Observation
+from updater.compare.verdicts import CHANGED_AT, ID, PRESENCE, Observation
 from updater.progress import Progress
 from updater.reconcile.database import Database
 from updater.reconcile.matching import Matching, Verdicts
@@ -21,6 +21,7 @@ from updater.words import counted
 log = logging.getLogger("updater.roll")
 
 _KEYS_NAMED = 10
+_REJECTED = "The export has it, but the load rejected it: "
 
 
 def differences_of(seen: Observation, is_numbered: bool) -> Iterator[Difference]:
@@ -28,13 +29,22 @@ def differences_of(seen: Observation, is_numbered: bool) -> Iterator[Difference]
     key = seen.key if number is None else number
     for measure in seen.measures:
         values = seen.database.get(measure, ""), seen.mirror.get(measure, "")
-        yield Difference(
-            key, measure, seen.verdict, seen.changed_at, seen.position, seen.clues.get(measure, ()), *values
-        )
+        # A column may have the name that stands for missing and extra records.
+        field = f'"{measure}"' if measure == PRESENCE and seen.fields else measure
+        yield Difference(key, field, seen.verdict, seen.changed_at, seen.position, seen.clues.get(measure, ()), *values)
+
+
+def causes_of(seen: Observation, rules: Causes, is_numbered: bool) -> dict[str, Cause]:
+    """By measure."""
+    return dict(zip(seen.measures, map(rules.of, differences_of(seen, is_numbered)), strict=True))
 
 
 def rejection_note(reason: str | None) -> str:
-    return f"The export has it, but the load rejected it: {reason}" if reason else ""
+    return _REJECTED + reason if reason else ""
+
+
+def is_rejection(note: str) -> bool:
+    return note.startswith(_REJECTED)
 
 
 class Survey:
@@ -80,15 +90,11 @@ class Survey:
     def differences(self) -> Iterator[list[tuple[Observation, dict[str, Cause]]]]:
         """Newest first, each with the cause of each measure."""
         self._progress.begin("Reporting differences", self._spool.count)
-        cause_of = self._causes.of
         for batch in self._spool.batches(newest_first=True):
             for seen in batch:
                 if seen.verdict == "missing":
                     seen.note = seen.note or rejection_note(self._rejections.get(str(seen.key)))
-            yield [
-                (seen, {each.field: cause_of(each) for each in differences_of(seen, self._is_numbered)})
-                for seen in batch
-            ]
+            yield [(seen, causes_of(seen, self._causes, self._is_numbered)) for seen in batch]
             self._progress.advance(len(batch))
 
     def count(self, seen: Observation, *, is_accepted: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import cast
 from updater.clock import MINUTE
 from updater.compare.keys import INTEGER_TYPES
 from updater.compare.options import CompareOptions
-from updater.compare.tables import CREATED_AT, UPDATED_AT, TableComparison, find_name, nearest_names, plain_name
+from updater.compare.tables import TableComparison, is_row_time, nearest_names, spellings_of
 from updater.errors import UsageError
 from updater.exports.datasets import Dataset, find_dataset
 from updater.reconcile.connection import Advice, Connection
@@ -48,8 +48,7 @@ class TableHooks(Hooks):
     def mirror(self, engine: Engine, database: Database, live: Index | None, now: float) -> BaseMirror:
         fields = IndexFields(engine, live.name if live else self.settings.alias)
         # An empty index lacks no field in particular: every row is missing from it.
-        known = statements_of(database).compared if fields.is_empty else fields.known
-        comparison = self.comparison(database, fields.index, known, fields.complete)
+        comparison = self.comparison(database, fields.index, fields.known, fields.complete, may_lack=fields.is_empty)
         cutoff = cutoff_after_load(live, self.settings, now) if live else None
         return IndexMirror(engine, fields, comparison, cutoff, is_moving=live is None)
 
@@ -72,16 +71,17 @@ class TableHooks(Hooks):
         all_fields: Callable[[], Collection[str]],
         *,
         empty_is_null: bool = False,
+        may_lack: bool = False,
     ) -> TableComparison:
         """`all_fields` is slow, and is called only for a column that is not among the `known` fields."""
         statements = statements_of(database)
         paths = self._match(statements.compared, known)
-        if _lacking(statements.compared, paths):
+        if self._lacking(statements.compared, paths):
             known = all_fields()
             paths = self._match(statements.compared, known)
-        lacking = _lacking(statements.compared, paths)
-        if lacking and not self.shared_columns:
-            unused = set(known) - set(paths.values())
+        lacking = self._lacking(statements.compared, paths)
+        if lacking and not (may_lack or self.shared_columns):
+            unused = set(known).difference(*paths.values())
             raise UsageError(f"{mirror} has no field for {self._name_each(lacking, unused)}. {self.way_out(lacking)}")
         key_field = statements.key_format.separator.join(statements.key_columns)
         empty_is_null = empty_is_null or self.dataset.format == "csv"
@@ -99,9 +99,19 @@ class TableHooks(Hooks):
     def _select(self) -> str:
         return read_query(self.dataset.folder / "query.sql", "The query")
 
-    def _match(self, columns: Collection[str], fields: Collection[str]) -> dict[str, str]:
-        found = {column: find_name(self._wanted_field(column), fields) for column in columns}
-        return {column: path for column, path in found.items() if path is not None}
+    def _match(self, columns: Collection[str], fields: Collection[str]) -> dict[str, list[str]]:
+        """A field that has one column's very name is no other column's."""
+        wanted = {column: self._wanted_field(column) for column in columns}
+        found = {
+            column: [path for path in spellings_of(name, fields) if path == name or path not in wanted.values()]
+            for column, name in wanted.items()
+        }
+        return {column: paths for column, paths in found.items() if paths}
+
+    def _lacking(self, columns: Collection[str], paths: Collection[str]) -> list[str]:
+        """The two times serve `pending`, so the mirror need not have them, unless their field is named."""
+        optional = {name for name in columns if is_row_time(name) and self._wanted_field(name) == name}
+        return [name for name in columns if name not in paths and name not in optional]
 
     def _wanted_field(self, column: str) -> str:
         return self.options.get(column, CompareOptions()).field or column
@@ -115,8 +125,3 @@ class TableHooks(Hooks):
 
 def statements_of(database: Database) -> TableStatements:
     return cast(TableStatements, database.statements)
-
-
-def _lacking(columns: Collection[str], paths: Mapping[str, str]) -> list[str]:
-    """The two times serve `pending`, so the mirror need not have them."""
-    return [name for name in columns if name not in paths and plain_name(name) not in (CREATED_AT, UPDATED_AT)]

@@ -22,6 +22,7 @@ from updater.reconcile.sql import (
     unix_time,
 )
 
+_PLAIN_TYPES = (*INTEGER_TYPES, "uuid")
 _TIME_TYPES = ("timestamptz", "timestamp", "date")
 # A key of these types is looked up through its index. Any other is compared as text, since an id that is no value of
 # the type would fail the whole statement.
@@ -87,25 +88,30 @@ class TableStatements(BaseStatements):
         # Byte by byte, since a collation may take two different ids for equal.
         self._id = f'({joint.join(parts)}) COLLATE "C"'
         created, updated = (_time_column(name, columns) for name in (CREATED_AT, UPDATED_AT))
-        times = [each for each in (created, updated) if each]
+        times = [f"{each}::timestamptz" for each, _ in (created, updated) if each]
+        # A time with no zone is the server's own if a default wrote it, and UTC if a web framework did.
+        in_utc = [f"({each} AT TIME ZONE 'UTC')" for each, kind in (created, updated) if kind == "timestamp"]
         values = ", ".join(_as_value(column_of_source(name), kind) for name, kind in self.compared.items())
         # With no cutoff, the lag counts back from each read.
         cutoff = f"COALESCE(to_timestamp(%(cutoff)s), now() - interval '1 second' * {lag_seconds})"
         self._selected = [
             self._id,
-            unix_time(created) if created else "NULL",
-            f"({is_recent(times, lag_seconds, cutoff)} AND (%(cutoff)s IS NOT NULL OR {lag_seconds > 0}))",
+            unix_time(times[0]) if created[0] else "NULL",
+            f"({is_recent(times + in_utc, lag_seconds, cutoff)} AND (%(cutoff)s IS NOT NULL OR {lag_seconds > 0}))",
             f"ARRAY[{', '.join(parts)}]" if len(parts) > 1 else "NULL",
             f"to_json(ROW({values}))::text",
             unix_time(f"GREATEST({', '.join(times)})") if times else "NULL",
         ]
         self._source = f"FROM {as_subquery(select)}"
         self.sweeps = [self._sweep()]
-        # Where different keys always give different ids, grouping by the key lets its index serve.
-        is_plain = len(parts) == 1 and self._is_ordered_by_value
+        # Grouping by the key lets its index serve. Only two columns of free text can give one id for two keys.
+        is_ambiguous = sum(kind not in _PLAIN_TYPES for kind in self.key_format.types) > 1 or (
+            len(parts) > 1 and (not separator or separator.isalnum())
+        )
+        groups = ["1"] if is_ambiguous else self._keys if self._is_ordered_by_value else [*self._keys, "1"]
+        counted = f"SELECT {self._id} AS id, count(*) {self._source} GROUP BY {', '.join(groups)}"
         self.irregular_keys = (
-            f"SELECT {self._id}, count(*) {self._source} GROUP BY {self._keys[0] if is_plain else 1} "
-            f"HAVING count(*) > 1 OR {self._id} IS NULL"
+            f"SELECT id, sum(count)::int8 FROM ({counted}) AS keys WHERE count > 1 OR id IS NULL GROUP BY id"
         )
 
     def position_after(self, row: Row) -> dict[str, Any]:
@@ -127,7 +133,7 @@ class TableStatements(BaseStatements):
 
     @property
     def _is_ordered_by_value(self) -> bool:
-        return all(kind in (*INTEGER_TYPES, "uuid") for kind in self.key_format.types)
+        return all(kind in _PLAIN_TYPES for kind in self.key_format.types)
 
     def _sweep(self) -> Sweep:
         keys = ", ".join(self._keys)
@@ -151,10 +157,10 @@ class TableStatements(BaseStatements):
 
 
 def _as_text(key: str, kind: str) -> str:
-    """As an id spells the value: 7.00 is 7, and times are in ISO 8601."""
+    """As an id spells the value: 7.00 is 7, times are in ISO 8601, and an address has no /32."""
     if kind == "numeric":
         return f"trim_scale({key})::text"
-    return f"(to_json({key}) #>> '{{}}')" if kind in _TIME_TYPES else f"{key}::text"
+    return f"(to_json({key}) #>> '{{}}')" if kind in (*_TIME_TYPES, "inet") else f"{key}::text"
 
 
 def _as_value(column: str, kind: ColumnType) -> str:
@@ -162,6 +168,7 @@ def _as_value(column: str, kind: ColumnType) -> str:
     return f"{column}::numeric" if kind.name == "money" else column
 
 
-def _time_column(plain_name: str, columns: Mapping[str, ColumnType]) -> str | None:
+def _time_column(plain_name: str, columns: Mapping[str, ColumnType]) -> tuple[str, str]:
+    """It and its type, or two empty texts."""
     name = find_name(plain_name, [name for name, kind in columns.items() if kind.name in _TIME_TYPES])
-    return f"{column_of_source(name)}::timestamptz" if name else None
+    return (column_of_source(name), columns[name].name) if name else ("", "")

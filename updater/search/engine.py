@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import msgspec
-from elastic_transport import ConnectionTimeout, TlsError, TransportError
+from elastic_transport import ConnectionTimeout, SerializationError, TlsError, TransportError
 from elasticsearch import ApiError
 
 from updater.clock import attempts
@@ -230,6 +230,13 @@ class Engine:
         except TlsError as error:
             raise EngineError(
                 f"TLS to {self.address} failed: {error.message}. For a private CA, set ES_CA_CERTS.", kind="tls"
+            ) from None
+        except SerializationError:
+            # The error's own text quotes the whole reply, with every field of its documents.
+            raise EngineError(
+                f"The reply of {self.address} to {method} {path} is not valid JSON. Check ES_HOST, and that no "
+                "document there was indexed with comments in it.",
+                status=200,
             ) from None
         except TransportError as error:
             cause = f"timed out after {self.timeout:g} s" if isinstance(error, ConnectionTimeout) else error.message
