@@ -27,11 +27,17 @@ DATABASE[4:6] = Geokret(5, "Jürgen"), Geokret(6, "=Mole 6")
 
 
 def export(far_behind):
-    """1 to 3 have other names, 5 and on a distance that lags, 4 is missing and 200 extra. 90 to 94 get accepted."""
+    """1 to 3 have other names, 5 and on a distance that lags, 4 is rejected and 200 extra. 90 to 94 get accepted."""
     renamed = [Geokret(1, "<b>old</b>", owner="<i>jan</i>"), Geokret(2, "Short"), Geokret(3, "Kret 👍🏿 Żubr")]
     changes = {number: {"distance": 1} for number in range(5, 5 + far_behind)}
     changes |= {number: {"name": f"Mole\u200b {number}"} for number in range(90, 95)}
-    return [*renamed, *(replace(each, **changes.get(each.id, {})) for each in DATABASE[4:]), Geokret(200, "Ghost")]
+    rejected = '<geokret id="4" dist="far">Mole 4</geokret>'
+    return [
+        *renamed,
+        rejected,
+        *(replace(each, **changes.get(each.id, {})) for each in DATABASE[4:]),
+        Geokret(200, "Ghost"),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +114,7 @@ def test_the_accepted_stand_apart_with_their_reason_and_invisible_characters_sho
     opened.shows("#range", "1–5 of 5")
     assert opened.rows("#cases")[0] == ["GK005A", "Different Accepted", "Name", "Mole 90", "MoleU+200B 90", ANY]
     opened.find("#cases a").click()
-    assert "Accepted: <b>Known</b>" in opened.shows("dialog", "MoleU+200B 90")
+    assert "MoleU+200B 90" in opened.shows("dialog", "Accepted: <b>Known</b>")
 
 
 def test_a_cause_opens_its_records_which_can_be_downloaded_and_back_leaves_it(opened):
@@ -177,9 +183,10 @@ def test_both_values_stand_side_by_side_and_markup_in_them_stays_text(opened):
         ["Owner", "ola", "<i>jan</i>", ANY],
         ["GK0002", "Different", "Name", LONG_NAME, "Short", ANY],
         ["GK0003", "Different", "Name", "Kret 👍🏻 Żubr", "Kret 👍🏿 Żubr", ANY],
-        ["GK0004", "Missing", "Name", "Mole 4", "not in GKM", ANY],
+        ["GK0004", ANY, "Name", "Mole 4", "not in GKM", ANY],
         ["GK0005", "Different", "Distance", "5", "1", ANY],
     ]
+    assert "rejected" in opened.shows("#cases .about", "Missing")
     assert opened.each("#cases bdi *", "[node.localName, node.textContent]") == [["mark", "👍🏻"], ["mark", "👍🏿"]]
 
 

@@ -72,9 +72,9 @@ def test_each_step_from_nothing_to_in_sync_and_each_reason_to_doubt_it_is_named_
         assert page.health() == ("Failing", "PostgreSQL is unavailable")
 
 
-def test_paging_skips_nothing_as_cases_heal_and_the_history_outlasts_redis(page, world):
+def test_paging_skips_nothing_as_cases_heal_and_what_was_lost_or_not_compared_is_said(page, world):
     world.set_database(geokrety(40))
-    world.set_export([Geokret(each.id, "Old") for each in geokrety(40)])
+    world.set_export([*(Geokret(number, "Old") for number in range(1, 40)), Geokret(40, "Old", owner="jan")])
     world.ok("run")
     with in_process(world) as service:
         page.open(service.url)
@@ -100,6 +100,13 @@ def test_paging_skips_nothing_as_cases_heal_and_the_history_outlasts_redis(page,
         page.refresh()
         assert page.shows("#chart", "Redis was emptied before roll 2")
         assert page.shows(".change", "from 40 to 30 unsync (Redis was emptied in between")
+
+        world.sql("UPDATE geokrety.gk_geokrety SET updated_on_datetime = now() WHERE gkid = 39")
+        world.set_export([Geokret(number, "Old", owner=None) for number in range(1, 41)])
+        world.ok("run")
+        assert says(page, "1 field could not be compared")[0] == "Unverified"
+        assert page.shows(".meter", "not compared").startswith("Owner")
+        assert page.shows("#last-counts", "found 29 unsync. 1 more from earlier rolls is still open")
 
 
 def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, world, shop):

@@ -164,7 +164,7 @@ function rows(item) {
   const verdict = element("span.verdict", element(`i.${item.reason}`), capitalised(item.reason));
   const badge = (state) => [" ", element(`span.badge.${state}`, capitalised(state.replace("-", " ")))];
   const more = all.length > fields.length && element("small.note.quiet", ` in ${counted(all.length, "field")}`);
-  const note = item.note && element("small.note.quiet", visible(item.note));
+  const note = item.note && element("small.note.quiet", " ", visible(item.note));
   const row = (field, place) =>
     element(
       "tr",

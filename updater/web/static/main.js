@@ -8,7 +8,7 @@ import { showRolls } from "./chart.js";
 import { byId, show } from "./dom.js";
 import { showHealth } from "./health.js";
 import { showOverview } from "./overview.js";
-import { openRecord, showRecord } from "./record.js";
+import { openRecord, redrawRecord, showRecord } from "./record.js";
 import { learnWords, notice } from "./words.js";
 
 const CALM_MILLISECONDS = 15_000;
@@ -55,7 +55,12 @@ function draw({ status, rolls, causes }) {
   refreshIn(status.running || !status.live ? EAGER_MILLISECONDS : CALM_MILLISECONDS);
 }
 
-const loadAcceptances = latestOnly(() => ask("acceptances"), showAcceptances, showAcceptances);
+function drawAcceptances(found) {
+  showAcceptances(found);
+  redrawRecord();
+}
+
+const loadAcceptances = latestOnly(() => ask("acceptances"), drawAcceptances, drawAcceptances);
 
 /** Listing them reads each accepted difference, so nothing waits for it, and it is seldom repeated without a reason. */
 function refreshAcceptances(status, causes = []) {

@@ -14,6 +14,7 @@ const LONGEST_VALUE = 2000;
 const dialog = document.querySelector("dialog");
 const title = dialog.querySelector("h2");
 let opened;
+let shown;
 
 export const verdictInWords = (verdict) =>
   ({
@@ -44,7 +45,7 @@ export const openRecord = (id) => goTo({ ...view(), record: id }, { state: { has
 export function showRecord() {
   const { record } = view();
   if (record === opened) return;
-  opened = record;
+  [opened, shown] = [record, null];
   if (!record) return dialog.close();
   show(title, capitalised(words.one));
   show("explanation", element("p.quiet", "Looking it up…"));
@@ -52,7 +53,11 @@ export function showRecord() {
   load(record);
 }
 
+/** The acceptances may arrive after the record. */
+export const redrawRecord = () => shown && draw(shown);
+
 function draw(found) {
+  shown = found;
   const { label, recordId, verdict, note, notCompared, updatedAt, causes, history, historyIsCut } = found;
   show(title, element("bdi", visible(label)), label !== recordId && [" ", element("span.quiet", `id ${recordId}`)]);
   const cause = ({ id, summary }) => element("li", link("a", { cause: id }, sentence(summary)));
