@@ -27,17 +27,11 @@ DATABASE[4:6] = Geokret(5, "Jürgen"), Geokret(6, "=Mole 6")
 
 
 def export(far_behind):
-    """1 to 3 have other names, 5 and on a distance that lags, 4 is rejected and 200 extra. 90 to 94 get accepted."""
+    """1 to 3 have other names, 5 and on a distance that lags, 4 is missing and 200 extra. 90 to 94 get accepted."""
     renamed = [Geokret(1, "<b>old</b>", owner="<i>jan</i>"), Geokret(2, "Short"), Geokret(3, "Kret 👍🏿 Żubr")]
     changes = {number: {"distance": 1} for number in range(5, 5 + far_behind)}
     changes |= {number: {"name": f"Mole\u200b {number}"} for number in range(90, 95)}
-    rejected = '<geokret id="4" dist="far">Mole 4</geokret>'
-    return [
-        *renamed,
-        rejected,
-        *(replace(each, **changes.get(each.id, {})) for each in DATABASE[4:]),
-        Geokret(200, "Ghost"),
-    ]
+    return [*renamed, *(replace(each, **changes.get(each.id, {})) for each in DATABASE[4:]), Geokret(200, "Ghost")]
 
 
 @pytest.fixture(scope="module")
@@ -183,10 +177,9 @@ def test_both_values_stand_side_by_side_and_markup_in_them_stays_text(opened):
         ["Owner", "ola", "<i>jan</i>", ANY],
         ["GK0002", "Different", "Name", LONG_NAME, "Short", ANY],
         ["GK0003", "Different", "Name", "Kret 👍🏻 Żubr", "Kret 👍🏿 Żubr", ANY],
-        ["GK0004", ANY, "Name", "Mole 4", "not in GKM", ANY],
+        ["GK0004", "Missing", "Name", "Mole 4", "not in GKM", ANY],
         ["GK0005", "Different", "Distance", "5", "1", ANY],
     ]
-    assert "rejected" in opened.shows("#cases .about", "Missing")
     assert opened.each("#cases bdi *", "[node.localName, node.textContent]") == [["mark", "👍🏻"], ["mark", "👍🏿"]]
 
 

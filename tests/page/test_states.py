@@ -101,6 +101,7 @@ def test_paging_skips_nothing_as_cases_heal_and_what_was_lost_or_not_compared_is
         assert page.shows("#chart", "Redis was emptied before roll 2")
         assert page.shows(".change", "from 40 to 30 unsync (Redis was emptied in between")
 
+        world.ok("monitor")
         world.sql("UPDATE geokrety.gk_geokrety SET updated_on_datetime = now() WHERE gkid = 39")
         world.set_export([Geokret(number, "Old", owner=None) for number in range(1, 41)])
         world.ok("run")
@@ -120,12 +121,13 @@ def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, wor
     shop.put(documents)
     notes = ", ".join(f"text 'x' AS {each}" for each in columns)
     words = {"one": "product", "many": "products", "mirror": "the shop's index"}
-    shop.as_dataset(f"SELECT *, {notes} FROM products", format="none", words=words)
+    repeating = "(SELECT * FROM products UNION ALL SELECT * FROM products WHERE sku = 'p001') AS repeating"
+    shop.as_dataset(f"SELECT *, {notes} FROM {repeating}", format="none", words=words)
     world.ok("run")
     with in_process(world) as service:
         page.open(service.url)
-        page.shows("#range", "1–2 of 2")
-        assert page.health() == ("Drift", "2 products are unsync")
+        page.shows("#range", "1–3 of 3")
+        assert page.health() == ("Drift", "3 products are unsync")
         assert list(page.facts()) == ["Index", "Last roll", "Next run"]
         assert page.texts("#cases thead th")[::4] == ["Product", "Shop's index"]
         assert page.rows("#cases")[:3] == [
@@ -133,7 +135,9 @@ def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, wor
             ["mugs/../a b?", "Different in 6 fields", "name", "Café", "CafU+200Dé", ANY],
             ["note_0", "x", "x␣", ANY],
         ]
-        page.find("#cases tbody:last-child a").click()
+        assert page.shows("#facts", "The query repeats 1 key")
+        assert world.ok("unsync", "--search", "p001")[0]["note"] in page.texts("#cases .note")[-1]
+        page.find("#cases [href*=mugs]").click()
         assert page.shows("dialog", "6 equal fields").startswith("mugs/../a b?")
         assert not re.search(r"GeoKret|GKM|export", page.texts("body")[0])
         page.open(f"{service.url}/?record=..")

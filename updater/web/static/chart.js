@@ -97,8 +97,8 @@ function legend(roll) {
     "p.legend",
     element("strong", `Roll ${roll.rollId}`),
     entry("compared", roll.analyzed),
-    VERDICTS.map((verdict) => roll[verdict] > 0 && entry(verdict, roll[verdict])),
-    !roll.unsync && element("span", "none unsync"),
+    VERDICTS.map((verdict) => drawn.some((each) => each[verdict]) && entry(verdict, roll[verdict])),
+    !drawn.some((each) => each.unsync) && element("span", "none unsync"),
     roll.accepted > 0 && element("span", `${number(roll.accepted)} accepted`),
   );
 }
