@@ -186,3 +186,24 @@ def test_hashes_stay_out_of_documents_and_go_with_their_index(world):
     world.es("POST", f"/{hashes}/_refresh")
     meta = world.es("GET", f"/{world.alias}/_mapping")[result["index"]]["mappings"]["_meta"]
     assert {each["loadId"] for each in documents(world, hashes).values()} == {meta["loadId"]}
+
+
+@pytest.mark.slow
+def test_transform_that_remembers_records_starts_afresh_when_a_patch_is_given_up(world):
+    use_dataset(
+        world, transform="import itertools\nn = itertools.count(1)\ndef transform(r): return r | {'size': next(n)}"
+    )
+    load(world, things(100))
+
+    assert "of the first" in why_full(world, [each | {"name": "Renamed"} for each in things(100)])
+    assert world.document(1)["size"] == 1
+
+
+@pytest.mark.slow
+def test_new_index_gets_the_aliases_of_a_template(world):
+    use_dataset(world)
+    template = {"index_patterns": [f"{world.alias}_*"], "template": {"aliases": {f"{world.name}-all": {}}}}
+    world.es("PUT", f"/_index_template/{world.name}-all", template)
+    load(world, things(100))
+
+    assert load(world, things(101))["index"] in world.live(f"{world.name}-all")

@@ -51,7 +51,8 @@ class Baseline:
         summary, settings = self.hashes.summary, self.index.settings
         obstacles = {
             "the alias is not on exactly one index": family.serving != [self.index],
-            "the dataset, its settings or the types of its fields changed": summary.built_from != built_from,
+            "a clone would not get the other aliases that a template may give": self.index.aliases != {family.alias},
+            "the dataset, its settings, its fields' types or the updater changed": summary.built_from != built_from,
             f"the mapping or settings of {self.index.name} were changed": summary.shape != shape_of(self.index),
             "an ingest pipeline may treat the same record differently each time": any(
                 settings.get(name, "_none") != "_none" for name in _PIPELINES
@@ -93,9 +94,12 @@ def sequence_numbers(engine: Engine, index: str) -> list[int] | None:
             raise
         return None
     shards = reply.get("indices", {}).get(index, {}).get("shards", {})
-    copies = (copy for number in sorted(shards, key=int) for copy in shards[number])
-    numbers = [copy.get("seq_no", {}).get("max_seq_no") for copy in copies if copy["routing"]["primary"]]
-    return numbers if numbers and None not in numbers else None
+    # A primary that is moving to another node is listed twice.
+    numbers = [
+        [copy["seq_no"]["max_seq_no"] for copy in shards[shard] if copy["routing"]["primary"] and "seq_no" in copy]
+        for shard in sorted(shards, key=int)
+    ]
+    return list(map(max, numbers)) if numbers and all(numbers) else None
 
 
 def shape_of(index: Index) -> str:

@@ -92,7 +92,7 @@ class Build:
 
     @property
     def built_from(self) -> str:
-        return digest([self.meta.built_for, self.staged.mappings])
+        return digest([__version__, self.meta.built_for, self.staged.mappings])
 
     def fill_and_judge(
         self,

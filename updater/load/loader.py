@@ -166,9 +166,13 @@ class Loader:
     def _fill(self, build: Build, download: Download, *, patch: bool) -> LoadResult:
         self.progress.begin("Finding changes" if patch else "Indexing", download.size)
         finish = self.fingerprinting.add if self.fingerprinting else None
+        dataset = self.dataset
+        if patch and dataset.fresh_transform:
+            # A transform may remember records, and a full load may have to read them all again.
+            dataset = replace(dataset, transform=dataset.fresh_transform())
         with download.open() as stream:
             threshold = self.settings.change_threshold
-            result = build.fill_and_judge(self.dataset, stream, finish, threshold, self.options.accept_drop, patch)
+            result = build.fill_and_judge(dataset, stream, finish, threshold, self.options.accept_drop, patch)
         if result.outcome == "validated" and build.meta.older_by and build.meta.export_dated_at:
             log.warning(
                 "The export is dated %s, which is before the %s of the one that it replaces. "
