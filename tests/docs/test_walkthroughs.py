@@ -6,13 +6,16 @@ import runpy
 import shlex
 import signal
 import subprocess
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from examples.practice import make_shop, write_books
+from examples import practice
 from tests.support.service import spawned
+from updater.local.stack import Stack
 
 ROOT = Path(__file__).parents[2]
 WALKTHROUGHS = ROOT / "docs" / "walkthroughs.md"
@@ -52,7 +55,8 @@ class Shell:
 
     def __init__(self, world, alias):
         self._world, self._alias = world, alias
-        self.variables = {"GKM_EXPORT_BASIC": "", "RECHECK_SECONDS": 0}
+        # No pause and one shard, to be quick.
+        self.variables = {"GKM_EXPORT_BASIC": "", "RECHECK_SECONDS": 0, "ES_SHARDS": 1}
         self._code = 0
 
     def follow(self, text):
@@ -110,7 +114,7 @@ def test_shown_output_may_differ_only_in_times_spacing_and_marked_gaps(shown, ma
 
 
 def test_shop_is_compared_and_explained_as_the_readme_and_walkthroughs_show(world):
-    make_shop(world.folder, world.database_url, world.es_url, world.alias)
+    practice.make_shop(world.folder, world.database_url, world.es_url, world.alias)
     shell = Shell(world, "products")
 
     shell.follow((ROOT / "README.md").read_text(encoding="utf-8"))
@@ -119,13 +123,32 @@ def test_shop_is_compared_and_explained_as_the_readme_and_walkthroughs_show(worl
 
 
 def test_books_are_loaded_and_recovered_as_the_walkthroughs_show(world):
-    write_books(world.folder)
+    practice.write_books(world.folder)
     shell = Shell(world, "books")
 
     for title in BOOKS:
         shell.follow(sections(WALKTHROUGHS)[title])
 
     assert world.document("1") == {"id": 1, "title": "Book 1", "price": 4.99}
+
+
+def test_practice_shell_has_the_command_the_servers_and_the_files_but_none_of_the_readers_settings(
+    world, monkeypatch, capfd
+):
+    stack = nullcontext(Stack(world.es_url, world.redis_url, world.database_url))
+    monkeypatch.setattr(practice, "local_stack", mock.create_autospec(practice.local_stack, return_value=stack))
+    monkeypatch.setattr(practice, "make_shop", partial(practice.make_shop, index=world.alias))
+    monkeypatch.setattr(practice, "PRODUCTS", 100)
+    monkeypatch.setenv("ES_ALIAS", "production")
+    typed = 'command -v updater; echo "$ES_HOST,$ES_ALIAS"; ls books.csv datasets/products/query.sql; pwd'
+    monkeypatch.setattr(subprocess, "run", partial(subprocess.run, input=typed, text=True))
+
+    practice.main()
+
+    program, variables, *files, folder = capfd.readouterr().out.splitlines()[2:]
+    assert (Path(program).name, variables) == ("updater", f"{world.es_url},")
+    assert files == ["books.csv", "datasets/products/query.sql"]
+    assert not Path(folder).exists()
 
 
 def test_python_example_loads_the_export(world, capsys):
