@@ -5,6 +5,8 @@ import re
 import time
 from unittest.mock import ANY
 
+import pytest
+
 from tests.support.proxy import TcpProxy
 from tests.support.service import in_process
 from tests.support.world import Geokret, geokrety
@@ -72,6 +74,7 @@ def test_each_step_from_nothing_to_in_sync_and_each_reason_to_doubt_it_is_named_
         assert page.health() == ("Failing", "PostgreSQL is unavailable")
 
 
+@pytest.mark.slow
 def test_paging_skips_nothing_as_cases_heal_and_what_was_lost_or_not_compared_is_said(page, world):
     world.set_database(geokrety(40))
     world.set_export([*(Geokret(number, "Old") for number in range(1, 40)), Geokret(40, "Old", owner="jan")])
