@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import psycopg2
-from elastic_transport import JsonSerializer, Serializer
 from elasticsearch import Elasticsearch, helpers
 from lxml import etree
 from redis import Redis
@@ -71,9 +70,7 @@ def compare(client: Elasticsearch, index: str, exported: set[int]) -> dict[int, 
 
 
 def main(index: str) -> None:
-    # PlainNode lets the client talk to OpenSearch, and gives good replies this media type.
-    serializers: dict[str, Serializer] = {"application/x-success+json": JsonSerializer()}
-    client = Elasticsearch(os.environ["ES_HOST"], node_class=PlainNode, request_timeout=180, serializers=serializers)
+    client = Elasticsearch(os.environ["ES_HOST"], node_class=PlainNode, request_timeout=180)
     exported: set[int] = set()
     helpers.bulk(client, actions(index, exported))
     client.indices.refresh(index=index)

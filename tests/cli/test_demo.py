@@ -123,6 +123,7 @@ def test_serve_leaves_the_page_up_over_drift_that_grew_and_is_healing_with_one_c
     assert [cause["kind"] for cause in seen["causes"] if cause["accepted"]] == ["truncated"]
     unsync = [roll["unsync"] for roll in seen["rolls"]]
     assert unsync[0] < max(unsync) > unsync[-1] > seen["status"]["counts"]["ko"] > 0
+    assert seen["status"]["health"] == "drift"
     assert seen["status"]["nextRun"] > seen["status"]["lastRoll"]["timestamp"]
 
 

@@ -185,7 +185,6 @@ class Stage:
         self._plant(drift, scales or {})
         runner = self.runner(self.progress)
         with runner.shipping_logs():
-            runner.run(Order(LoadOptions(), roll=False), Report())
             runner.monitor(Report())
 
     def accept(self, cause_id: str, reason: str) -> None:

@@ -101,7 +101,7 @@ class Connection:
         return connection
 
     def _explain(self, error: psycopg2.Error) -> UpdaterError:
-        cause = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".")
+        cause = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".?")
         if _conflicts_with_recovery(error):
             return ServiceError(
                 f"The PostgreSQL replica cancelled a statement {len(_RETRY_PAUSES) + 1} times in a row: {cause}. "

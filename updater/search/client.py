@@ -46,11 +46,19 @@ class PlainNode(Urllib3HttpNode):
             if isinstance(error.__cause__, TooLarge):
                 raise error.__cause__ from None
             raise
-        if reply.meta.status < 300 and (reply.meta.mimetype or "").endswith("json"):
-            reply.meta.headers["content-type"] = _SUCCESS_TYPE
         reply.meta.headers["x-elastic-product"] = "Elasticsearch"
         # The client would print these as Python warnings, between our JSON lines.
         reply.meta.headers.pop("warning", None)
+        return reply
+
+
+class _LabellingNode(PlainNode):
+    """Gives successful replies a media type of their own, so that only they reach the caller's decoder."""
+
+    def perform_request(self, *arguments: Any, **options: Any) -> NodeApiResponse:
+        reply = super().perform_request(*arguments, **options)
+        if reply.meta.status < 300 and (reply.meta.mimetype or "").endswith("json"):
+            reply.meta.headers["content-type"] = _SUCCESS_TYPE
         return reply
 
 
@@ -73,7 +81,7 @@ def create_client(settings: Settings) -> Elasticsearch:
     nodes = list({(node.scheme, node.host, node.port, node.path_prefix): node for node in named}.values())
     return Elasticsearch(
         nodes,
-        node_class=PlainNode,
+        node_class=_LabellingNode,
         serializers={"application/json": _FastJson(), _SUCCESS_TYPE: _SuccessJson()},
         request_timeout=settings.es_timeout_seconds,
         # The client goes once round the hosts; pauses between rounds are ours.
