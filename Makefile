@@ -20,6 +20,9 @@ test-slow: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.causes
 	$(BIN)/python -m benchmarks.events
 
 # Resolves in an empty environment, so that nothing installed by hand gets pinned.

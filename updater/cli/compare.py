@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import typer
 
-from updater.cli.differences_file import writing_differences
+from updater.cli.out_file import check_out, writing_out
 from updater.cli.output import print_json, print_lines, print_table
 from updater.cli.summaries import describe_roll, line
 from updater.cli.wiring import DATABASE, ENGINE, UNSYNC_EXIT_CODE, connected, read_environment, reporting
@@ -28,6 +28,29 @@ __all__ = ["Request", "compare"]
 _CAUSES_WITH_EXAMPLES = 8
 
 
+class _Line(msgspec.Struct, rename="camel"):
+    """One record that differs, as --out has it."""
+
+    record_id: str
+    reason: str
+    unsync_fields: tuple[str, ...]
+    causes: dict[str, str]
+    database: dict[str, str]
+    mirror: dict[str, str]
+    note: str
+
+    def cells(self, fields: Sequence[str]) -> list[str]:
+        values = (side.get(field, "") for field in fields for side in (self.database, self.mirror))
+        return [
+            self.record_id,
+            self.reason,
+            " ".join(self.unsync_fields),
+            " ".join(self.causes.values()),
+            *values,
+            self.note,
+        ]
+
+
 def compare(
     request: Request, *, index: str | None, export: str | None, out: Path | None, local: bool, as_json: bool
 ) -> None:
@@ -37,6 +60,7 @@ def compare(
         reading.problems += _problems(request, index, export)
         reading.require(DATABASE, *([ENGINE] if index else []))
         settings = reading.valid().model_copy(update={"es_alias": index or "", "export_source": export or ""})
+        check_out(out)
         hooks = OneOffHooks(settings, request, of_export=bool(export))
         with contextlib.ExitStack() as opened:
             database = opened.enter_context(contextlib.closing(Database(settings, settings.es_timeout_seconds, hooks)))
@@ -93,8 +117,11 @@ def _survey(
     database: Database, mirror: BaseMirror, out: Path | None, progress: Progress
 ) -> tuple[RollResult, list[CauseCount]]:
     tally, now = CauseTally(database.hooks), int(time.time())
+    fields = [field for field in mirror.comparison.fields if field not in mirror.comparison.not_compared]
+    values = (f"{side}.{field}" for field in fields for side in ("database", "mirror"))
+    header = ["recordId", "reason", "unsyncFields", "causes", *values, "note"]
     with (
-        writing_differences(out, mirror.comparison.fields) as write,
+        writing_out(out, _Line, header, lambda found: [found.cells(fields)]) as write,
         contextlib.closing(Survey(database, mirror, 0, progress, {})) as survey,
     ):
         for _ in survey.agreements():
@@ -103,7 +130,8 @@ def _survey(
         for batch in survey.differences():
             for seen, causes in batch:
                 survey.count(seen)
-                write(seen, causes)
+                ids = {measure: cause.id for measure, cause in causes.items()}
+                write(_Line(seen.key, seen.verdict, seen.fields, ids, seen.database, seen.mirror, seen.note))
                 for cause in causes.values():
                     tally.add(cause, seen.key, seen.database, seen.mirror, since=now, accepted=False)
     return survey.result, tally.counts()

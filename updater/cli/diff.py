@@ -1,15 +1,13 @@
 """diff: what changed between two loads, or what a refused export would change."""
 
-import contextlib
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from updater.cli.output import print_csv, print_json, print_lines, print_table
+from updater.cli.out_file import check_out, writing_out
+from updater.cli.output import print_json, print_lines, print_table
 from updater.cli.wiring import ENGINE, Needs, invocation
-from updater.errors import UsageError
 from updater.load.difference import Change, Difference, changes_between, choose_indices, summarise
 from updater.manifest.history import History
 from updater.search.aliases import Family, Index, read_family
@@ -21,13 +19,12 @@ _FIELDS_SHOWN = 30
 
 def diff(*, old: str | None, new: str | None, out: Path | None, local: bool, as_json: bool) -> None:
     with invocation(Needs((ENGINE,), loads_only=True), local=local) as call:
-        if out and out.suffix.lower() not in (".csv", ".jsonl"):
-            raise UsageError(f"--out is {str(out)!r}; expected a name that ends in .csv or .jsonl")
+        check_out(out)
         services, alias = call.services, call.services.settings.alias
         family = read_family(services.engine, alias)
         pair = choose_indices(family, History(services.manifest, alias), old, new)
-        changes = changes_between(services.engine, *pair)
-        found = _write_and_summarise(out, pair, changes) if out else summarise(*pair, changes)
+        with writing_out(out, Change, _CSV_COLUMNS, _csv_rows) as write:
+            found = summarise(*pair, map(write, changes_between(services.engine, *pair)))
         if as_json:
             print_json(found)
             return
@@ -88,39 +85,14 @@ def _shorten_around_difference(old: str, new: str) -> list[str]:
     return [_shorten(f"...{text[same - 20 :]}") for text in (old, new)]
 
 
-def _write_and_summarise(out: Path, pair: tuple[Index, Index], changes: Iterable[Change]) -> Difference:
-    """Written aside, so that a failure leaves an earlier file whole."""
-    try:
-        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".updater-") as folder:
-            lines, table = Path(folder, "changes.jsonl"), Path(folder, "changes.csv")
-            with lines.open("wb") as file:
-                file.writelines(msgspec.json.encode(change) + b"\n" for change in changes)
-            found = summarise(*pair, _read(lines))
-            if out.suffix.lower() == ".jsonl":
-                lines.replace(out)
-                return found
-            with table.open("w", encoding="utf-8-sig", newline="") as text, contextlib.redirect_stdout(text):
-                print_csv(_CSV_COLUMNS, _csv_rows(_read(lines)))
-            table.replace(out)
-            return found
-    except OSError as error:
-        raise UsageError(f"{out} cannot be written ({error.strerror}); choose another path") from None
-
-
-def _read(lines: Path) -> Iterator[Change]:
-    with lines.open("rb") as file:
-        yield from map(msgspec.json.Decoder(Change).decode, file)
-
-
-def _csv_rows(changes: Iterable[Change]) -> Iterator[list[object]]:
+def _csv_rows(change: Change) -> Iterator[list[object]]:
     """A row for each changed field, and one for a record that was added or removed whole."""
-    for change in changes:
-        about = [change.record_id, change.change]
-        if change.change == "changed":
-            for field in change.fields:
-                yield [*about, field, *(_cell(side.get(field, "")) for side in (change.old, change.new))]
-        else:
-            yield [*about, "", *(_as_json(side) if side else "" for side in (change.old, change.new))]
+    about = [change.record_id, change.change]
+    if change.change == "changed":
+        for field in change.fields:
+            yield [*about, field, *(_cell(side.get(field, "")) for side in (change.old, change.new))]
+    else:
+        yield [*about, "", *(_as_json(side) if side else "" for side in (change.old, change.new))]
 
 
 def _cell(value: object) -> object:

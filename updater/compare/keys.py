@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from xxhash import xxh3_64_digest
 
@@ -92,32 +92,32 @@ class TextSet:
         return xxh3_64_digest(text.encode()) in self._buckets.get(hash(text) & 0xFFFF, b"")
 
 
-class IdSet:
-    """Ids as bits, in blocks: a million that lie close together take about a megabyte."""
+class NumberSet:
+    """Whole numbers as bits, in blocks: a million that lie close together take about a megabyte."""
 
     BLOCK = 64
 
     def __init__(self) -> None:
         self._blocks: dict[int, int] = {}
 
-    def add_new(self, geokret_id: int) -> bool:
+    def add_new(self, number: int) -> bool:
         """False when it was there already."""
-        block, bit = geokret_id >> 6, 1 << (geokret_id & 63)
+        block, bit = number >> 6, 1 << (number & 63)
         bits = self._blocks.get(block, 0)
         self._blocks[block] = bits | bit
         return not bits & bit
 
     def update(self, ids: Iterable[int]) -> None:
-        for geokret_id in ids:
-            self.add_new(geokret_id)
+        for number in ids:
+            self.add_new(number)
 
-    def __contains__(self, geokret_id: int) -> bool:
-        return bool(self._blocks.get(geokret_id >> 6, 0) >> (geokret_id & 63) & 1)
+    def __contains__(self, number: int) -> bool:
+        return bool(self._blocks.get(number >> 6, 0) >> (number & 63) & 1)
 
     def count_in_block(self, start: int) -> int:
         return self._blocks.get(start >> 6, 0).bit_count()
 
-    def without(self, other: "IdSet") -> "IdSet":
-        rest = IdSet()
+    def without(self, other: "NumberSet") -> Self:
+        rest = type(self)()
         rest._blocks = {block: bits & ~other._blocks.get(block, 0) for block, bits in self._blocks.items()}
         return rest

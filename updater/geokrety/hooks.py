@@ -3,7 +3,7 @@
 from typing import Any
 
 from updater.clock import MINUTE
-from updater.compare.keys import IdSet
+from updater.compare.keys import NumberSet
 from updater.compare.verdicts import Document
 from updater.exports.datasets import find_dataset
 from updater.geokrety.api import GkmApi
@@ -88,8 +88,8 @@ class GeokretyHooks(Hooks):
         dataset = find_dataset(settings.es_index, settings.mappings_dir)
         return GkmApi(settings.gkm_api_endpoint, settings.es_timeout_seconds, transform=dataset.transform)
 
-    def key_set(self) -> IdSet:
-        return IdSet()
+    def key_set(self) -> NumberSet:
+        return NumberSet()
 
     def key_of(self, record_id: str) -> int:
         return int(record_id)

@@ -2,7 +2,7 @@
 
 import re
 
-from updater.compare.keys import MAX_ID, IdSet
+from updater.compare.keys import MAX_ID, NumberSet
 from updater.errors import UsageError
 
 __all__ = ["MAX_ID", "IdSet", "gk_code", "parse_id"]
@@ -18,3 +18,13 @@ def parse_id(text: str) -> int:
     if not 0 <= geokret_id <= MAX_ID:
         raise UsageError(f"{text[:40]!r} is not a GeoKret id; expected a number such as 46464 or a code such as GKB580")
     return geokret_id
+
+
+class IdSet(NumberSet):
+    """Kept for compatibility: the same set, under GeoKrety's names."""
+
+    def add_new(self, geokret_id: int) -> bool:
+        return super().add_new(geokret_id)
+
+    def __contains__(self, geokret_id: int) -> bool:
+        return super().__contains__(geokret_id)

@@ -9,7 +9,7 @@ from updater.manifest.history import LOAD
 from updater.reports.firing import Symptoms, firing
 from updater.reports.knowledge import Knowledge
 from updater.reports.notifications import Notifier
-from updater.reports.status import Survey, survey, top_causes
+from updater.reports.status import Assessment, assess, top_causes
 from updater.services import Services
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Alerting:
         settings = self._services.settings
         if self._notifier:
             self._notifier.recall()
-        found, checked = self._survey()
+        found, checked = self._assess()
         if found:
             self._forget_mended(found)
             # An alert that could not be judged in full is neither raised nor ended.
@@ -67,22 +67,22 @@ class Alerting:
                 log.warning("%s", trouble)
         self._troubles = troubles
 
-    def _forget_mended(self, found: Survey) -> None:
+    def _forget_mended(self, found: Assessment) -> None:
         """Another process, such as the operator's own `updater run`, may have succeeded since our last failure."""
         for job in self.knowledge.failures.keys() - {failure.job for failure in found.failures if failure.in_a_row}:
             self.knowledge.count_success(job)
 
-    def _survey(self) -> tuple[Survey | None, set[str]]:
+    def _assess(self) -> tuple[Assessment | None, set[str]]:
         """With the names of the alerts that could be checked. The others are left as they are."""
         names = set(alerts.ALERT_NAMES)
         try:
             if self._services.settings.redis_url:
                 # Redis may be the very thing that makes runs fail, and only the alerts about cases need it.
                 with contextlib.suppress(ServiceError):
-                    found = survey(self._services, self.knowledge, with_redis=True)
+                    found = assess(self._services, self.knowledge, with_redis=True)
                     lost = {alerts.STUCK} if found.status.cases_lost else set()
                     return found, names - lost - (set() if _remember_drift(found) else {alerts.DRIFT})
-            return survey(self._services, self.knowledge, with_redis=False), names - {alerts.STUCK, alerts.DRIFT}
+            return assess(self._services, self.knowledge, with_redis=False), names - {alerts.STUCK, alerts.DRIFT}
         except UpdaterError as error:
             log.debug("The alerts could not be worked out: %s", error)
             return None, set()
@@ -91,7 +91,7 @@ class Alerting:
         self._services.close()
 
 
-def _remember_drift(found: Survey) -> bool:
+def _remember_drift(found: Assessment) -> bool:
     """Whether what was found of the drift is now what every process goes by."""
     if found.drift is None or found.drift == found.remembered_drift:
         return True

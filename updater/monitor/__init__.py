@@ -1,1 +1,1 @@
-"""Follows unsync GeoKrety until they heal."""
+"""Follows unsync records until they heal."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from updater.clock import HOUR, MINUTE
-from updater.compare.keys import IdSet, Key, KeySet
+from updater.compare.keys import Key, KeySet, NumberSet
 from updater.compare.parsing import parse_json
 from updater.compare.verdicts import ID, BaseComparison, Document, Row
 from updater.plugins import hooks_class
@@ -128,16 +128,18 @@ class Mirror(BaseMirror):
     def keys_outside(self, in_database: Any, absent: Any, matched: int) -> Iterator[list[int]]:
         return self.ids_outside(in_database.without(absent)) if matched != self.count() else iter(())
 
-    def ids_outside(self, known: IdSet) -> Iterator[list[int]]:
+    def ids_outside(self, known: NumberSet) -> Iterator[list[int]]:
         """`known` must hold only ids that the index has. Lists just the blocks where the index has more than that."""
-        blocks = [{"start": {"histogram": {"field": "id", "interval": IdSet.BLOCK}}}]
+        blocks = [{"start": {"histogram": {"field": "id", "interval": NumberSet.BLOCK}}}]
         page: Json = {"size": _BLOCKS_A_PAGE, "sources": blocks}
         while buckets := (found := self._aggregate({"match_all": {}}, {"composite": page}))["buckets"]:
             counts = ((int(bucket["key"]["start"]), bucket["doc_count"]) for bucket in buckets)
             starts = [start for start, count in counts if count > known.count_in_block(start)]
-            step = IDS_A_REQUEST // IdSet.BLOCK
+            step = IDS_A_REQUEST // NumberSet.BLOCK
             for at in range(0, len(starts), step):
-                candidates = (each for start in starts[at : at + step] for each in range(start, start + IdSet.BLOCK))
+                candidates = (
+                    each for start in starts[at : at + step] for each in range(start, start + NumberSet.BLOCK)
+                )
                 yield self._existing([each for each in candidates if each not in known])
             page["after"] = found["after_key"]
 

@@ -87,7 +87,7 @@ class Unavailable(msgspec.Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Assessment:
     """The status, with what raising alerts needs besides."""
 
     status: Status
@@ -102,14 +102,14 @@ class Survey:
 
 def read_status(services: Services, *, with_redis: bool = True, knowledge: Knowledge | None = None) -> Status:
     """Raises when the engine or Redis is down; `unavailable` words that. Without Redis, PostgreSQL is not asked."""
-    return survey(services, knowledge or Knowledge(), with_redis=with_redis, with_database=with_redis).status
+    return assess(services, knowledge or Knowledge(), with_redis=with_redis, with_database=with_redis).status
 
 
 def unavailable(error: UpdaterError, now: float) -> Unavailable:
     return Unavailable([str(error)], "failing", health.outage(vars(error).get("server"), error, now))
 
 
-def survey(services: Services, knowledge: Knowledge, *, with_redis: bool, with_database: bool = False) -> Survey:
+def assess(services: Services, knowledge: Knowledge, *, with_redis: bool, with_database: bool = False) -> Assessment:
     settings, hooks, now = services.settings, services.hooks, services.clock()
     memory = Memory(services, "drift", Drift)
     with _asking(health.ENGINE):
@@ -152,7 +152,7 @@ def survey(services: Services, knowledge: Knowledge, *, with_redis: bool, with_d
             cases_lost=rolls.cases_lost,
         )
     )
-    return Survey(status, failures, rolls.causes, is_settled, drift, remembered, memory)
+    return Assessment(status, failures, rolls.causes, is_settled, drift, remembered, memory)
 
 
 def described(record: Record | None) -> Json | None:
