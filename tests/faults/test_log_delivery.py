@@ -72,8 +72,8 @@ def test_logs_wait_while_the_stream_is_blocked(world, block):
     world.ok("load")
     settings = f"/logs-updater-{world.name}/_settings"
     world.es("PUT", settings, block)
-    world.ok("reconcile")
-    assert (world.reported(1), backlog(world)["waiting"]) == ({}, len(DRIFT) + 1)
+    causes = world.ok("reconcile")["causes"]
+    assert (world.reported(1), backlog(world)["waiting"]) == ({}, len(DRIFT) + len(causes) + 1)
 
     world.es("PUT", settings, dict.fromkeys(block))
     world.ok("load")
@@ -81,7 +81,8 @@ def test_logs_wait_while_the_stream_is_blocked(world, block):
 
 
 def test_full_outbox_drops_lines_and_counts_them(world, engine):
-    world.set_database(geokrety(2600))
+    # With the lines of their one cause and of the roll's end, that makes 2,600.
+    world.set_database(geokrety(2599))
     world.set_export(geokrety(1))
     world.ok("load")
     engine.hook = Fault(SHIPPING, refuse(403))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from updater.compare.causes import Cause
@@ -13,6 +13,7 @@ from updater.reconcile.cases import Case, CaseUpdater, new_case
 from updater.reconcile.matching import Verdicts
 from updater.reconcile.roll_writer import RollWriter
 from updater.reconcile.state import SyncState
+from updater.reconcile.survey import Differences
 from updater.words import counted
 
 log = logging.getLogger("updater.roll")
@@ -50,17 +51,30 @@ class Casework:
         if self._dropped:
             log.info("Closed %s whose fields are no longer compared", counted(self._dropped, "case", ","))
 
-    def record_differences(self, batch: list[tuple[Observation, dict[str, Cause]]]) -> list[Case]:
+    def record_differences(self, batch: Differences) -> list[Case]:
+        cases = self._cases_of(batch, self._state.read_former([seen.key for seen, _ in batch]))
+        self._put(cases, {cause.id: cause for _, causes in batch for cause in causes.values()})
+        self._announce(batch, cases)
+        return cases
+
+    def salvage(self, batches: Iterable[Differences], *, can_store: bool) -> None:
+        """For a roll that does not finish: the differences that it has found are true all the same."""
+        for batch in batches:
+            if can_store:
+                self.record_differences(batch)
+            else:
+                self._announce(batch, self._cases_of(batch, {}))
+
+    def _cases_of(self, batch: Differences, former: Mapping[Key, Case]) -> list[Case]:
         roll_id, now = self._writer.roll_id, self._updater.now
-        former = self._state.read_former([seen.key for seen, _ in batch])
-        cases = [
+        return [
             self._after(former.get(seen.key) or new_case(seen.key, now, roll_id), seen, causes)
             for seen, causes in batch
         ]
-        self._put(cases, {cause.id: cause for _, causes in batch for cause in causes.values()})
+
+    def _announce(self, batch: Differences, cases: list[Case]) -> None:
         for (seen, _), case in zip(batch, cases, strict=True):
-            announce_unsync(roll_id, seen, self._state.hooks, case)
-        return cases
+            announce_unsync(self._writer.roll_id, seen, self._state.hooks, case)
 
     def healed(self, open_cases: int) -> int:
         """Of the cases that were open after the roll before, those that are closed now, by any job."""

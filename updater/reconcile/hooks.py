@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from updater.compare.keys import Key, KeySet, TextSet
 from updater.compare.verdicts import BaseComparison, Document
 from updater.errors import ServiceError, UsageError
-from updater.plugins import hooks_class
+from updater.plugins import DEFAULT_DATASET, hooks_class
 from updater.progress import Progress
 from updater.reconcile.cases import Case
 from updater.reconcile.connection import Advice, Connection
@@ -122,7 +122,8 @@ class Hooks(ABC):
 
 def no_rolls(settings: Settings) -> str:
     return (
-        f"The dataset {settings.es_index} has no rolls. To compare it with a database, add a query.sql to its folder."
+        f"Only the {DEFAULT_DATASET} dataset and those with a query.sql have rolls. "
+        f"To compare {settings.es_index} with a database, add that file to its folder."
     )
 
 

@@ -9,7 +9,7 @@ import msgspec
 from redis import RedisError
 
 from updater.clock import Clock, iso
-from updater.errors import LeaseLost
+from updater.errors import LeaseLost, ServiceError, Stopped
 from updater.load.result import rejections_of
 from updater.logs.lines import event, tagged
 from updater.manifest.history import ROLL
@@ -92,10 +92,13 @@ class Roll:
         updater = CaseUpdater(mirror.comparison, hooks.mirror_side, acceptances.accepts, int(now))
         casework = Casework(self.state, writer, updater, self.secure_logs)
         rejections = rejections_of(self.journal, live.name) if live else {}
-        with contextlib.closing(Survey(database, mirror, writer.roll_id, self.progress, rejections)) as survey:
-            for verdicts in survey.agreements():
-                casework.record_agreeing(verdicts)
-            writer.put_cause_rules(survey.find_causes(self.state.cause_rules()))
+        survey = Survey(database, mirror, writer.roll_id, self.progress, rejections, self.state.cause_rules())
+        with contextlib.closing(survey):
+            # Against an index that moves, a difference is not true until it has been looked at again.
+            with contextlib.nullcontext() if mirror.is_moving else _salvaging_on_failure(survey, casework):
+                for verdicts in survey.agreements():
+                    casework.record_agreeing(verdicts)
+            writer.put_cause_rules(survey.find_causes())
             acceptances.end_outgrown(self.journal, survey.cause_counts)
             casework.settle()
             for batch in survey.differences():
@@ -141,6 +144,20 @@ def conclude(
         openCases=finished.open_cases,
         **msgspec.to_builtins(finished.result),
     )
+
+
+@contextlib.contextmanager
+def _salvaging_on_failure(survey: Survey, casework: Casework) -> Iterator[None]:
+    try:
+        yield
+    except LeaseLost:
+        raise
+    except (ServiceError, RedisError, Stopped) as error:
+        # A process that is stopping has no time to wait for Redis.
+        can_store = isinstance(error, ServiceError)
+        with contextlib.suppress(ServiceError, RedisError):
+            tidy_after(error, lambda: casework.salvage(survey.differences(), can_store=can_store))
+        raise
 
 
 @contextlib.contextmanager

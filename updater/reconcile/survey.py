@@ -20,6 +20,8 @@ from updater.words import counted
 
 log = logging.getLogger("updater.roll")
 
+# Each with the cause of each of its measures.
+Differences = list[tuple[Observation, dict[str, Cause]]]
 _KEYS_NAMED = 10
 _REJECTED = "The export has it, but the load rejected it: "
 
@@ -51,12 +53,18 @@ class Survey:
     """Use `agreements`, `find_causes` and `differences` in that order, and `count` each difference."""
 
     def __init__(
-        self, database: Database, mirror: BaseMirror, roll_id: int, progress: Progress, rejections: Mapping[str, str]
+        self,
+        database: Database,
+        mirror: BaseMirror,
+        roll_id: int,
+        progress: Progress,
+        rejections: Mapping[str, str],
+        previous: Causes | None = None,
     ) -> None:
-        """`rejections` says, by id, why the load left a record out."""
+        """`rejections` says, by id, why the load left a record out. `previous` are the causes of the roll before."""
         self._database, self._mirror, self._progress, self._rejections = database, mirror, progress, rejections
         self._is_numbered = database.hooks.has_numbered_keys(database)
-        self._spool, self._finder, self._causes = ObservationSpool(), CauseFinder(), Causes()
+        self._spool, self._finder, self._causes = ObservationSpool(), CauseFinder(), previous or Causes()
         self._rows_seen = 0
         self.matching = Matching(database, mirror, progress)
         comparison = mirror.comparison
@@ -79,16 +87,16 @@ class Survey:
             )
         self._report_irregular_keys()
 
-    def find_causes(self, previous: Causes | None = None) -> Causes:
+    def find_causes(self) -> Causes:
         self._progress.begin("Finding causes")
-        self._causes = self._finder.find(self._all_differences, previous)
+        self._causes = self._finder.find(self._all_differences, self._causes)
         return self._causes
 
     def cause_counts(self) -> Counter[str]:
         return Counter(self._causes.of(each).id for each in self._all_differences())
 
-    def differences(self) -> Iterator[list[tuple[Observation, dict[str, Cause]]]]:
-        """Newest first, each with the cause of each measure."""
+    def differences(self) -> Iterator[Differences]:
+        """Newest first."""
         self._progress.begin("Reporting differences", self._spool.count)
         for batch in self._spool.batches(newest_first=True):
             for seen in batch:
