@@ -9,6 +9,7 @@ from benchmarks.bed import made_bed
 from benchmarks.race import race, ratios
 
 
+@pytest.mark.slow
 def test_every_contender_is_right_and_a_wrong_result_is_noticed(servers, redis_url, database_url):
     with made_bed(replace(servers, redis_url=redis_url, database_url=database_url), 1500) as bed:
         results = race(bed, repeats=1, warm_ups=0, with_elasticdump=False)

@@ -105,6 +105,7 @@ def test_accepted_differences_are_counted_apart_and_outlast_redis(drifted):
     assert (listed(world, "--state", "accepted"), world.ok("accept", "--list")) == (set(), [])
 
 
+@pytest.mark.slow
 def test_acceptance_ends_with_its_difference_and_gives_way_to_a_later_one(drifted):
     world, escaped = drifted, by_kind(drifted)["escaped"]["id"]
     for subject in ([7], ["--cause", escaped], ["--cause", escaped]):
@@ -118,6 +119,7 @@ def test_acceptance_ends_with_its_difference_and_gives_way_to_a_later_one(drifte
     assert listed(world, "--state", "accepted") == ESCAPED
 
 
+@pytest.mark.slow
 def test_other_is_accepted_for_today_only_and_an_acceptance_ends_on_its_date(drifted, monkeypatch):
     world = drifted
     world.ok("accept", "--cause", by_kind(world)["other"]["id"], "--reason", "typos", "--until", "2040-01-01")

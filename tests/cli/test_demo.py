@@ -33,6 +33,7 @@ def lent(world, monkeypatch):
     return world
 
 
+@pytest.mark.slow
 def test_on_servers_of_its_own_it_finds_the_planted_drift_and_touches_none_of_the_operators(world):
     outcome = world.spawn("demo", "--size", 1000, "--json", GKM_COMPARE_FIELDS="nonsense").finish(timeout=900)
     assert (outcome.code, outcome.stderr) == (0, "")
@@ -55,6 +56,7 @@ def test_it_shows_planted_beside_found_with_examples_causes_and_what_to_try_next
     assert (outcome.code, outcome.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_the_shop_example_shows_compare_and_its_causes_and_never_speaks_of_geokrety(lent):
     outcome = lent.cli("demo", "--dataset", "products", "--size", 5000, DATABASE_URL="postgresql://nonsense")
     assert (outcome.code, outcome.stderr) == (0, "")
@@ -106,7 +108,8 @@ def test_a_finding_that_was_not_planted_fails_the_demo(lent, monkeypatch):
     assert (outcome.code, outcome.json["exact"]) == (1, False)
 
 
-@pytest.mark.parametrize("dataset", ["geokrety", pytest.param("products", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dataset", ["geokrety", "products"])
 def test_serve_leaves_the_page_up_over_drift_that_grew_and_is_healing_with_one_cause_accepted(
     lent, monkeypatch, dataset
 ):

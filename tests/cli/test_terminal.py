@@ -4,6 +4,8 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.world import Geokret, geokrety
 
 
@@ -35,6 +37,7 @@ def test_help_imports_no_client_library():
     assert not {"elasticsearch", "fastapi", "lxml", "psycopg2", "pydantic", "redis", "requests"} & set(imported)
 
 
+@pytest.mark.slow
 def test_names_are_written_as_utf_8_in_any_locale(world):
     world.set_database([Geokret(1, "Żółw")])
     world.set_export([Geokret(1, "Крот")])

@@ -153,6 +153,7 @@ def test_record_may_take_the_limit_and_no_more(form):
     assert "16 MiB" in refusal(form(sized(10), sized(MAX_RECORD_BYTES + 1), sized(10)))
 
 
+@pytest.mark.slow
 @each_form
 def test_huge_record_is_refused_before_it_is_built_or_read_to_its_end(form):
     stream = io.BytesIO(form(b'{"id": 1}', b"[%b{}]" % (b'{"a":[1,2,3,4,5,6,7,8,9,10]},' * (MAX_RECORD_BYTES // 20))))

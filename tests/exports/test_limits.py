@@ -26,6 +26,7 @@ for path in map(Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 def test_record_of_millions_of_values_is_refused_within_the_caps(tmp_path):
     numbers = b'{"id":1,"x":[%b0]}' % (b"1.5," * 4_000_000)
     exports = {

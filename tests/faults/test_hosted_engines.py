@@ -79,6 +79,7 @@ def test_small_indices_and_the_log_template_fit_a_cluster_that_wants_a_copy_in_e
             assert '"auto_expand_replicas": "0-2"' in json.dumps(engine.call("GET", path))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("little_patience")
 def test_a_full_disk_that_blocks_the_lease_names_the_leftover_index_to_delete(world, engine):
     world.set_export(geokrety(3))

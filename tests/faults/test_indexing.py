@@ -50,6 +50,7 @@ def test_only_items_refused_with_429_are_sent_again(world, engine):
     assert (load["count"], load["rejected"], world.count()) == (9, 0, 9)
 
 
+@pytest.mark.slow
 def test_batch_whose_reply_is_lost_is_stored_once(world, engine):
     world.set_export(geokrety(9))
     engine.hook = Fault(INDEXING, lose_reply, times=1)
@@ -68,6 +69,7 @@ def test_413_splits_the_batch_and_names_the_one_oversized_record(world, engine):
     assert len(ids_sent(engine)) < 20
 
 
+@pytest.mark.slow
 def test_index_deleted_in_mid_load_never_goes_live(world, engine, live):
     world.set_export(geokrety(5001))
     engine.hook = Fault(INDEXING, first(lambda: world.es("DELETE", f"/{world.indices()[-1]}")), skip=1, times=1)

@@ -31,6 +31,7 @@ def shipped_ids(world):
     return sorted(hit["_source"]["event"]["id"] for hit in found["hits"]["hits"])
 
 
+@pytest.mark.slow
 def test_every_line_arrives_once_whichever_way_delivery_failed(world, engine):
     plant_drift(world)
     faults = [
@@ -66,6 +67,7 @@ def test_lines_that_waited_and_arrived_within_the_run_are_not_reported_as_waitin
     assert "wait in Redis" not in outcome.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", [{"index.blocks.write": True}, {"index.default_pipeline": "deleted"}])
 def test_logs_wait_while_the_stream_is_blocked(world, block):
     plant_drift(world)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tests.support.faults import steps
 from tests.support.proxy import TcpProxy
 from tests.support.world import geokrety
@@ -42,6 +44,7 @@ def test_rows_that_come_go_and_move_during_the_roll_give_no_false_verdict(world)
     assert (roll["analyzed"], roll["sync"], roll["unsync"]) == (52, 52, 0)
 
 
+@pytest.mark.slow
 def test_more_than_ten_thousand_extra_rows_and_a_batch_over_ten_thousand(world):
     records = geokrety(20_300)
     world.set_export(records)

@@ -92,6 +92,7 @@ def test_postgresql_goes_away(world, database_line):
     assert lease_is_free(world)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("marker", "ending"), [(BATCH, "failed"), (FINISH, "abandoned")])
 def test_redis_goes_away(world, redis_line, marker, ending):
     cut_at(redis_line, marker)

@@ -56,6 +56,7 @@ def test_sigterm_in_mid_roll_releases_the_lease_and_delivers_the_logs(world, eng
     assert steps(world, "roll") == [("PROCESSING", ""), ("FAILED", "stopped")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "applied"), [(LEASING, True), (INDEXING, False), (SHIPPING, False)])
 def test_sigterm_at_the_start_middle_or_end_of_a_load_releases_the_lease(world, engine, pattern, applied):
     process, _ = held_at(world, engine, pattern, "load", applied=applied)
@@ -123,6 +124,7 @@ def test_killed_roll_blocks_only_until_its_lease_lapses(world, engine):
     assert_drift_is_known(world, world.ok("reconcile")["roll"]["rollId"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "having"), [(SHIPPING, "roll-finished"), (RECORDING, '"finished"')])
 def test_roll_killed_just_after_its_end_is_concluded_by_the_next_run(world, engine, pattern, having):
     kill_at(world, engine, pattern, "run", having=having)

@@ -74,6 +74,7 @@ def test_loads_in_one_second_get_names_of_their_own(world, monkeypatch):
     assert (world.live(), world.count()) == (names[-1:], 5)
 
 
+@pytest.mark.slow
 def test_overlapping_load_is_busy_and_one_that_was_overtaken_neither_swaps_nor_deletes(world, engine):
     load(world, 3)
     for count, pattern in ((4, INDEXING), (6, SWAP)):

@@ -28,6 +28,7 @@ def guarded(world):
         yield world
 
 
+@pytest.mark.slow
 def test_password_from_a_file_and_api_key_both_work_over_tls(guarded):
     secret = guarded.folder / "password"
     secret.write_text(PASSWORD + "\n", encoding="utf-8")

@@ -25,7 +25,7 @@ class Json:
     deep = b'[{"id": 1, "a": ' + b"[" * 200_000
 
 
-@pytest.fixture(params=[Xml, Json])
+@pytest.fixture(params=[Xml, pytest.param(Json, marks=pytest.mark.slow)])
 def form(request, world):
     """The format under test, with 1,000 of its records live."""
     world.env["ES_SHARDS"] = "1"
@@ -65,6 +65,7 @@ def test_download_cut_near_its_end_never_goes_live(form, fails, monkeypatch):
         assert "cut short" in fails(3, reply(body, cut_at=cut_at, framing="close"))
 
 
+@pytest.mark.slow
 def test_failing_server_is_named_with_its_cause(fails, server, monkeypatch):
     for drip in (b"", b" "):
         slow = endless(b"HTTP/1.1 200 OK\r\n\r\n", drip)
@@ -82,6 +83,7 @@ def test_something_else_than_an_export_is_quoted(fails):
     assert "Too many" in fails(3, b"<gkxml><errors><error>Too many</error></errors></gkxml>")
 
 
+@pytest.mark.slow
 def test_duplicates_do_not_count_as_records(form, fails):
     said = fails(3, form.export([*range(900), *range(100)]))
 

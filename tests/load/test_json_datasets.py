@@ -73,6 +73,7 @@ def test_mistakes_say_where_and_what_was_expected(loader):
     assert "geokrety, pharmacies, profiles, sexual-health-services" in unknown.said
 
 
+@pytest.mark.slow
 def test_three_loaders_share_one_engine_and_one_set_of_variables(loader):
     datasets = {
         "profiles": ("choicesId", 300),
@@ -95,6 +96,7 @@ def test_three_loaders_share_one_engine_and_one_set_of_variables(loader):
     assert len(loader.shipped("load-finished")) == 3
 
 
+@pytest.mark.slow
 def test_reader_sees_no_error_and_no_partial_count_through_twenty_reloads(loader):
     def reload(generation):
         loader.export.write_text(json.dumps(profiles(300, generation=generation)))

@@ -79,6 +79,7 @@ def test_any_sequence_of_exports_leaves_what_a_full_load_would(world, seed, step
     assert (forced["duplicates"], forced["rejected"]) == (duplicates, rejected)
 
 
+@pytest.mark.slow
 def test_patched_index_serves_rolls_and_rollbacks_after_refused_and_dry_loads(world):
     world.env["ES_KEEP_PREVIOUS"] = "2"
     rows = geokrety(100)

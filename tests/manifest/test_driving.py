@@ -7,6 +7,8 @@ import shutil
 import time
 from types import SimpleNamespace
 
+import pytest
+
 from tests.support.export_server import ExportServer, reply
 from tests.support.faults import INDEXING, RECORDING, SWAP, Fault, kill_at, refuse, steps
 from tests.support.world import export_xml, geokrety
@@ -52,6 +54,7 @@ def test_load_and_its_rolls_share_the_id_of_the_content_and_no_record_changes(wo
     assert result["roll"].items() <= records[3]["data"].items()
 
 
+@pytest.mark.slow
 def test_live_export_is_neither_downloaded_nor_indexed_again(world, engine):
     body = export_xml(geokrety(3)).encode()
     with ExportServer() as server:
@@ -71,6 +74,7 @@ def test_live_export_is_neither_downloaded_nor_indexed_again(world, engine):
         assert publish("/b.xml", '"2"') == ("loaded", None)
 
 
+@pytest.mark.slow
 def test_same_export_is_loaded_again_only_when_it_would_build_another_index(world, monkeypatch):
     world.set_export(geokrety(3))
     mapping = shutil.copytree(shipped_folder("mappings") / "geokrety", world.folder / "own/geokrety") / "mapping.json"
@@ -108,6 +112,7 @@ def test_load_killed_before_its_swap_is_closed_as_failed_by_a_later_release(worl
     assert world.indices() == world.live()
 
 
+@pytest.mark.slow
 def test_load_killed_after_its_swap_is_recorded_and_not_repeated(world, engine):
     world.set_export(geokrety(3))
     load(world)
@@ -117,6 +122,7 @@ def test_load_killed_after_its_swap_is_recorded_and_not_repeated(world, engine):
     assert steps(world, "load")[2:] == [("PROCESSING", ""), ("FAILED", "abandoned"), ("PROCESSED", "unchanged")]
 
 
+@pytest.mark.slow
 def test_hold_outlasts_a_crash_an_upgrade_newer_exports_and_a_refused_forced_load(world, engine, monkeypatch):
     previous = load_and_keep(world, 3, 4)
     kill_at(world, engine, SWAP, "rollback")
@@ -136,6 +142,7 @@ def test_hold_outlasts_a_crash_an_upgrade_newer_exports_and_a_refused_forced_loa
     assert world.indices() == [previous, *world.live()]
 
 
+@pytest.mark.slow
 def test_forced_load_killed_after_its_swap_has_ended_the_hold(world, engine):
     load_and_keep(world, 3, 4)
     world.ok("rollback")
@@ -146,6 +153,7 @@ def test_forced_load_killed_after_its_swap_has_ended_the_hold(world, engine):
     assert (load(world), world.count(), world.ok("status")["hold"]) == ("loaded", 6, None)
 
 
+@pytest.mark.slow
 def test_rollback_moves_nothing_unless_recorded_and_goes_back_one_step_when_repeated(world, engine):
     load_and_keep(world, 2, 3, 4)
     for engine.hook in (Fault(RECORDING, refuse(500)), Fault(SWAP, refuse(500))):

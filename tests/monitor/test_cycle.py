@@ -5,6 +5,8 @@ import re
 import shutil
 from dataclasses import replace
 
+import pytest
+
 from tests.monitor.drift import (
     CASES,
     DATABASE,
@@ -195,6 +197,7 @@ def test_cycle_that_can_look_nothing_up_fails_and_changes_no_case(world, gkm):
     assert gkm.queued == []
 
 
+@pytest.mark.slow
 def test_case_keeps_its_age_only_when_the_very_next_roll_opens_it_again(world, gkm):
     roll_over(world, gkm=gkm)
     pass_hours(world, 100)
@@ -285,6 +288,7 @@ def test_completion_is_saved_before_the_transition_which_a_later_cycle_finishes(
     assert convergences(world) == ([1], [1])
 
 
+@pytest.mark.slow
 def test_more_cases_than_one_redis_script_takes_are_all_followed(world):
     everyone = geokrety(1100)
     roll_over(world, everyone, renamed(everyone))

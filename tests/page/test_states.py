@@ -113,6 +113,7 @@ def test_paging_skips_nothing_as_cases_heal_and_what_was_lost_or_not_compared_is
         assert page.shows("#last-counts", "found 29 unsync. 1 more from earlier rolls is still open")
 
 
+@pytest.mark.slow
 def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, world, shop):
     columns = [f"note_{number}" for number in range(9)]
     shop.fill(3)
@@ -148,6 +149,7 @@ def test_a_table_that_an_application_indexes_is_shown_in_its_own_words(page, wor
         assert page.complaints() == []
 
 
+@pytest.mark.slow
 def test_a_json_dataset_shows_its_index_and_next_run_and_nothing_about_rolls(page, world):
     export = world.folder / "services.json"
     export.write_text(json.dumps([{"id": 1, "name": "Clinic"}, {"id": 2, "name": "Centre"}]))

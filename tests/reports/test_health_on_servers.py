@@ -113,6 +113,7 @@ def in_process_scheduler(world, engine):
             yield scheduler, service
 
 
+@pytest.mark.slow
 def test_case_that_turns_pending_is_explained_and_an_older_export_raises_an_alert_ahead_of_an_error(world):
     world.set_database(ROWS)
     world.set_export([replace(each, name="Old") for each in ROWS[:2]] + ROWS[2:])

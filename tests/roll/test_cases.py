@@ -29,6 +29,7 @@ def test_each_comparison_gives_its_verdict(world):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["basic-2019", "basic-today", "details", "export2-no-owner-names", "with-moves"])
 def test_each_export_shape_is_in_sync(world, name):
     world.set_database(THE_TWO)

@@ -69,6 +69,7 @@ def test_page_that_a_replica_cancels_is_tried_again(world):
         site.close()
 
 
+@pytest.mark.slow
 def test_batches_of_long_names_are_bounded_in_bytes_on_both_sides(world):
     size, count = 2**19, 60
     world.set_database([])

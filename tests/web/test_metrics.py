@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from tests.support.proxy import TcpProxy
 from tests.support.service import in_process
 from tests.support.world import geokrety
@@ -12,6 +14,7 @@ def firing(service):
     return {name.removeprefix(prefix) for name, value in service.metrics().items() if name.startswith(prefix) and value}
 
 
+@pytest.mark.slow
 def test_the_gauges_equal_the_keys_after_each_roll_and_a_restart(drifted):
     drifted.ok("run")
     with in_process(drifted) as service:
@@ -79,6 +82,7 @@ def test_a_roll_is_due_at_the_first_scheduled_time_that_the_throttle_allows(worl
             assert service.metrics()["gkm_roll_due_timestamp_seconds"] == seven + days * DAY
 
 
+@pytest.mark.slow
 def test_each_alert_is_a_metric_while_its_cause_lasts(drifted, service):
     drifted.env["ES_KEEP_PREVIOUS"] = "1"
     drifted.ok("run")

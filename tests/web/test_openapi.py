@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_5xx_and_no_reply_that_the_document_does_not_describe(drifted, service, tmp_path):
     drifted.ok("run")
     document = service.get("/openapi.json").json()
