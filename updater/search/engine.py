@@ -5,17 +5,17 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-from elastic_transport import ConnectionTimeout, SerializationError, TlsError, TransportError
-from elasticsearch import ApiError
 
 from updater.clock import attempts
 from updater.errors import ServiceError
 from updater.http_client import TooLarge, reply_limit
-from updater.search.client import create_client, reply_decoder
 from updater.settings import Settings
+
+if TYPE_CHECKING:
+    from elasticsearch import ApiError
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,9 @@ class Server:
 
 class Engine:
     def __init__(self, settings: Settings) -> None:
+        # The client takes as long to import as all the rest, and reports that read Redis alone never need it.
+        from updater.search.client import create_client
+
         self._client = create_client(settings)
         self.address = ", ".join(sorted(node.base_url for node in self._client.transport.node_pool.all()))
         self.timeout = settings.es_timeout_seconds
@@ -212,6 +215,11 @@ class Engine:
         raise failure
 
     def _send(self, method: str, path: str, body: object, params: Mapping[str, object]) -> Json:
+        from elastic_transport import ConnectionTimeout, SerializationError, TlsError, TransportError
+        from elasticsearch import ApiError
+
+        from updater.search.client import reply_decoder
+
         headers = {"accept": "application/json"}
         if body is not None:
             headers["content-type"] = "application/x-ndjson" if path.endswith("/_bulk") else "application/json"
@@ -250,7 +258,7 @@ class Engine:
             raise EngineError(f"{self.address} did not answer with JSON; check ES_HOST and ES_PORT.", status=200)
         return reply
 
-    def _refusal(self, request: str, error: ApiError) -> EngineError:
+    def _refusal(self, request: str, error: "ApiError") -> EngineError:
         status = error.meta.status
         detail = error.body.get("error") if isinstance(error.body, dict) else error.body
         message = f"The search engine at {self.address} answered {status} to {request}: {describe_error(detail)}."
