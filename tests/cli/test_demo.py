@@ -121,7 +121,7 @@ def test_serve_leaves_the_page_up_over_drift_that_grew_and_is_healing_with_one_c
         raise Stopped(signal.SIGINT)
 
     monkeypatch.setattr(Scheduler, "serve", look_then_stop)
-    served = lent.ok("demo", "--serve", "--dataset", dataset, "--size", 2000, "--port", port)
+    served = lent.ok("demo", "--serve", "--dataset", dataset, "--size", 6000, "--port", port)
     assert served["url"] == f"http://127.0.0.1:{port}/"
     assert [cause["kind"] for cause in seen["causes"] if cause["accepted"]] == ["truncated"]
     unsync = [roll["unsync"] for roll in seen["rolls"]]
