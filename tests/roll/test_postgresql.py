@@ -55,7 +55,7 @@ def test_page_that_a_replica_cancels_is_tried_again(world):
 
         def conflict_with_a_page():
             wait_for(
-                lambda: ask(replica, "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query ~ '5000'")
+                lambda: ask(replica, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query ~ '5000'")
             )
             site.sql("ALTER TABLE geokrety.gk_geokrety ADD colour text")
 

@@ -17,7 +17,7 @@ from updater.progress import Progress
 _FOLLOW = """
 "$1/pg_basebackup" --dbname="$2" --pgdata=cluster --write-recovery-conf --no-sync --checkpoint=fast
 exec "$1/postgres" -D cluster --listen_addresses=127.0.0.1 --port="$3" --unix_socket_directories= \
-    --max_connections=200 --max_standby_streaming_delay=0 --fsync=off
+    --max_connections=200 --max_standby_streaming_delay=0 --fsync=off --track_activity_query_size=16384
 """
 
 
