@@ -47,7 +47,7 @@ def test_a_name_is_the_same_escaped_padded_or_decomposed(name):
     assert normalise(f"\n {unicodedata.normalize('NFD', name)}\t") == normalise(name)
 
 
-@given(st.lists(st.none() | names | st.sampled_from(["&#0;", "&#32;", "\u0301", "\n"]), min_size=1))
+@given(st.lists(st.none() | names | st.text(" \n\u00a0\u2003e\u0301") | st.sampled_from(["&#0;", "&#32;"])))
 def test_a_column_of_names_is_normalised_as_each_would_be(column):
     assert normalise_all_stored(column) == [normalise_stored(each) for each in column]
 

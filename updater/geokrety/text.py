@@ -22,9 +22,19 @@ def normalise_stored(text: str | None) -> str | None:
 
 
 def normalise_all_stored(texts: Sequence[str | None]) -> list[str | None]:
-    """As `normalise_stored` of each, but quicker. PostgreSQL's text holds no NUL, so that can join them."""
-    joined = normalise_stored("\0".join([text or "" for text in texts])) or ""
-    return [text or None for text in joined.replace(" \0", "\0").replace("\0 ", "\0").split("\0")]
+    """As `normalise_stored` of each, but quicker: most names need no change, and checking is cheaper than changing."""
+    return [
+        text
+        # The space is the only white space that counts as printable.
+        if text
+        and text.isprintable()
+        and "&" not in text
+        and "  " not in text
+        and text.strip() == text
+        and unicodedata.is_normalized("NFC", text)
+        else normalise_stored(text)
+        for text in texts
+    ]
 
 
 def _decode(entity: re.Match[str]) -> str:
