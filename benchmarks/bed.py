@@ -115,7 +115,7 @@ def made_bed(stack: Stack, size: int) -> Iterator[Bed]:
             for index in engine.call("GET", f"/*{name}*/_alias"):
                 engine.call("DELETE", f"/{index}")
             with Redis.from_url(stack.redis_url) as redis:
-                redis.flushdb()
+                redis.flushdb(asynchronous=True)
 
 
 def _write_documents(bed: Bed) -> None:

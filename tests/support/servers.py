@@ -82,11 +82,12 @@ def empty_redis_database(stack):
         url = _with_path(stack.redis_url, number)
         with redis.Redis.from_url(url) as client:
             # A killed test may have left keys behind.
-            client.flushdb()
+            client.flushdb(asynchronous=True)
             try:
                 yield url
             finally:
-                client.flushdb()
+                # Freeing a million cases at once would outlast the client's time limit.
+                client.flushdb(asynchronous=True)
 
 
 @contextmanager
