@@ -1,16 +1,15 @@
 """Compares the columns of any table with the fields of a document, each by its PostgreSQL type."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from functools import partial
-from itertools import compress, count
-from operator import itemgetter, methodcaller, ne
+from itertools import compress, count, repeat
+from operator import attrgetter, itemgetter, ne
 from typing import Any
 
 import msgspec
 
 from updater.compare.options import CompareOptions
-from updater.compare.parsing import parse_json
+from updater.compare.parsing import json_parser
 from updater.compare.values import ColumnType, equality
 from updater.compare.verdicts import CREATED, BaseComparison, Document, Row
 
@@ -67,11 +66,14 @@ def value_at(path: str, document: Any) -> Any:
     )
 
 
-def _reader(paths: Sequence[str]) -> Callable[[Document], Any]:
+def _column(paths: Sequence[str], documents: Sequence[Document]) -> list[Any]:
     """After a field is renamed, an index has both spellings, and each document has one."""
-    if len(paths) > 1:
-        return lambda document: next((value for path in paths if (value := value_at(path, document)) is not None), None)
-    return partial(value_at, paths[0]) if "." in paths[0] else methodcaller("get", paths[0])
+    if len(paths) == 1 and "." not in paths[0]:
+        return list(map(dict.get, documents, repeat(paths[0])))
+    return [
+        next((value for path in paths if (value := value_at(path, document)) is not None), None)
+        for document in documents
+    ]
 
 
 class TableComparison(BaseComparison):
@@ -90,40 +92,44 @@ class TableComparison(BaseComparison):
         self.key_field, self.types, self.paths = key_field, types, paths
         self.fields = tuple(column for column in types if column in paths or column in left_out)
         self.not_compared = tuple(left_out)
-        self._columns: list[tuple[str, str, Callable[[Document], Any], Callable[[Any, Any], bool]]] = [
+        # PostgreSQL's names for the members of an anonymous row.
+        members = {column: f"f{number}" for number, column in enumerate(types, 1) if column in paths}
+        self._columns = [
             (
                 column,
-                # PostgreSQL's name for a member of an anonymous row.
-                f"f{number}",
-                _reader(paths[column]),
-                equality(kind, options.get(column, CompareOptions()), empty_is_null=empty_is_null),
+                attrgetter(member),
+                equality(types[column], options.get(column, CompareOptions()), empty_is_null=empty_is_null),
             )
-            for number, (column, kind) in enumerate(types.items(), 1)
-            if column in paths
+            for column, member in members.items()
         ]
+        # A struct is quicker than a dict, both to make and to read.
+        stored: Any = msgspec.defstruct("Stored", list(members.values()), gc=False)
+        self._parse_row, self._parse_rows = json_parser(stored), json_parser(list[stored])
 
     def values(self, row: Row | None, document: Document | None) -> tuple[dict[str, Any], dict[str, Any]]:
-        stored = parse_json(row[VALUES]) if row is not None else None
+        stored = self._parse_row(row[VALUES]) if row is not None else None
         return (
-            {column: stored[member] for column, member, _, _ in self._columns} if stored is not None else {},
-            {column: read(document) for column, _, read, _ in self._columns} if document is not None else {},
+            {column: read(stored) for column, read, _ in self._columns} if stored is not None else {},
+            {column: _column(self.paths[column], [document])[0] for column, _, _ in self._columns}
+            if document is not None
+            else {},
         )
 
     def differing(self, row: Row, document: Document) -> tuple[str, ...]:
-        stored = parse_json(row[VALUES])
-        return tuple(
-            [column for column, member, read, equal in self._columns if not equal(stored[member], read(document))]
-        )
+        ours, theirs = self.values(row, document)
+        return tuple([column for column, _, equal in self._columns if not equal(ours[column], theirs[column])])
 
     def agreeing(self, rows: Sequence[Row], documents: Sequence[Document]) -> list[bool]:
         """For pairs, as `not differing`, but a column at a time, which is twice as quick."""
-        stored = parse_json(f"[{','.join(map(itemgetter(VALUES), rows))}]")
+        stored = self._parse_rows(f"[{','.join(map(itemgetter(VALUES), rows))}]")
         agrees = [True] * len(rows)
-        for _, member, read, equal in self._columns:
-            ours, theirs = list(map(itemgetter(member), stored)), list(map(read, documents))
+        for column, read, equal in self._columns:
+            ours, theirs = list(map(read, stored)), _column(self.paths[column], documents)
             # The same JSON is the same value in every type. Python's own `==` would take true for 1.
-            is_spelled_apart = map(ne, _as_lines(ours).splitlines(), _as_lines(theirs).splitlines())
-            for at in compress(count(), is_spelled_apart):
+            our_lines, their_lines = _as_lines(ours), _as_lines(theirs)
+            if our_lines == their_lines:
+                continue
+            for at in compress(count(), map(ne, our_lines.splitlines(), their_lines.splitlines())):
                 if not equal(ours[at], theirs[at]):
                     agrees[at] = False
         return agrees
