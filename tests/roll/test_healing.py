@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tests.support.world import Geokret, geokrety
+from updater.resources import shipped_folder
 
 ROWS = geokrety(4)
 
@@ -89,3 +90,14 @@ def test_operators_own_folder_gives_the_query(world):
     roll = world.ok("run", MAPPINGS_DIR=own.parent)["roll"]
 
     assert (roll["analyzed"], roll["unsync"]) == (2, 0)
+
+
+def test_field_that_was_not_compared_gives_every_command_the_same_exit_code(world):
+    world.set_database(ROWS)
+    world.set_export([replace(row, owner=None) for row in ROWS])
+    commands = (("run", "--fail-on-unsync"), ("compare", shipped_folder("mappings") / "geokrety"))
+
+    outcomes = [world.cli(*command) for command in commands]
+
+    assert [each.code for each in outcomes] == [4, 4]
+    assert all("1 field could not be compared" in each.stdout for each in outcomes)

@@ -71,6 +71,7 @@ def test_column_that_the_index_lacks_stops_it_and_its_values_are_never_shown(sho
     )
     assert (shared["notCompared"], shared["sync"]) == (["names", "password_hash"], 10)
     assert shop.compare("--ignore", "names", "--ignore", "password_hash").code == 0
+    assert shop.compare("--shared-columns").code == 0
 
 
 def test_null_and_repeated_keys_are_reported_whatever_the_order_of_the_rows(shop, world):

@@ -15,13 +15,13 @@ from updater.cli.output import heading, print_lines, print_table
 from updater.cli.summaries import describe_roll, line
 from updater.cli.targets import Session, Targets, open_session, run_each
 from updater.compare import pipeline
+from updater.compare.profile import Profile
 from updater.compare.results import CauseCount, CauseTally, RollResult
 from updater.compare.rules import Shown
 from updater.database.query import is_row_time
 from updater.errors import UNSYNC_EXIT_CODE, UsageError
-from updater.status.health import is_mostly_pending
+from updater.status.health import has_gaps
 from updater.status.plain_text import side_by_side, visible
-from updater.words import Words
 
 log = logging.getLogger("updater.roll")
 
@@ -50,20 +50,20 @@ class _Report(NamedTuple):
     result: RollResult
     causes: list[CauseCount]
     unreadable: int
-    words: Words
+    profile: Profile
     out: Path | None
 
     @property
     def exit_code(self) -> int:
         result = self.result
-        not_compared = result.duplicates or result.null_keys or result.too_large or self.unreadable
-        return UNSYNC_EXIT_CODE if result.unsync or not_compared or is_mostly_pending(result) else 0
+        has_bad_records = result.unsync or result.duplicates or self.unreadable
+        return UNSYNC_EXIT_CODE if has_bad_records or has_gaps(result, self.profile) else 0
 
     def as_json(self) -> dict[str, Any]:
         return {"roll": msgspec.to_builtins(self.result) | {"unreadable": self.unreadable}, "causes": self.causes}
 
     def print(self) -> None:
-        words = self.words
+        words = self.profile.words
         print_lines(*describe_roll(self.result, self.causes, words, one_off=True))
         if self.unreadable:
             print_lines(line("Unreadable", f"{words.counted(self.unreadable)} of the export, not compared"))
@@ -110,4 +110,4 @@ def _compare_one(session: Session, folder: Path | None, out: Path | None) -> _Re
                 for cause in diff.causes.values():
                     tally.add(cause, diff.key, diff.database, diff.mirror, since=now, accepted=False)
     session.progress.end()
-    return _Report(comparison.result, tally.counts(), sides.mirror.fields.unreadable, sides.profile.words, out)
+    return _Report(comparison.result, tally.counts(), sides.mirror.fields.unreadable, sides.profile, out)

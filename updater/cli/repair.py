@@ -30,7 +30,7 @@ from updater.repair.routes import Route, application_route
 from updater.repair.run import Options, Repair, RepairResult
 from updater.search.engine import EngineError
 from updater.settings import Settings, parsers
-from updater.status.health import is_mostly_pending
+from updater.status.health import has_gaps
 
 __all__ = ["Options", "Request", "repair", "undo"]
 
@@ -180,8 +180,8 @@ def _repair_one(
         level = logging.WARNING if result.outcome == "planned" else logging.ERROR
         log.log(level, "%s%s", "--apply would be refused: " * (result.outcome == "planned"), result.reason)
     plan = ", ".join(f"{work.verdicts[name]:,} {action}" for name, action in _ACTIONS.items() if work.verdicts[name])
-    has_gaps = bool(comparison.result.null_keys) or is_mostly_pending(comparison.result)
-    return _Report(result, work.causes.counts(), plan, has_gaps and not (options.ids or options.causes))
+    is_unverified = has_gaps(comparison.result, sides.profile) and not (options.ids or options.causes)
+    return _Report(result, work.causes.counts(), plan, is_unverified)
 
 
 def _acceptances(session: Session, profile: Profile, options: Options) -> Acceptances | None:

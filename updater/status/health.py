@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from updater.clock import DAY, HOUR, MINUTE, iso
+from updater.compare.profile import Profile
 from updater.compare.results import FinishedRoll, RollResult
 from updater.cron import Cron
 from updater.database.connection import QueryFailed
@@ -258,12 +259,14 @@ def _follows_table(snapshot: Snapshot, roll: FinishedRoll, table: TableCount, do
     return min(0, within_lag) <= behind <= max(0, within_lag) and min(0, growth) <= since <= max(0, growth)
 
 
-def is_mostly_pending(result: RollResult) -> bool:
-    limit = 0 if has_no_verdicts(result) else max(_MAX_PENDING, _MAX_PENDING_SHARE * result.analyzed)
-    return result.pending > limit
+def has_gaps(result: RollResult, profile: Profile) -> bool:
+    """Whether too much was left unjudged to call the mirror right. --shared-columns leaves fields out on purpose."""
+    if profile.shared_columns:
+        result = msgspec.structs.replace(result, not_compared=())
+    return any(gaps(result, profile.words))
 
 
-def gaps(result: RollResult, words: Words, name: str) -> Iterator[tuple[str, str, str]]:
+def gaps(result: RollResult, words: Words, name: str = "The comparison") -> Iterator[tuple[str, str, str]]:
     """What a roll could not compare, each as a headline, a cause and a remedy."""
     wait = "Wait for the next roll, or lower LAG_MINUTES."
     if has_no_verdicts(result) and result.pending:
@@ -271,7 +274,7 @@ def gaps(result: RollResult, words: Words, name: str) -> Iterator[tuple[str, str
     elif has_no_verdicts(result):
         cause = f"{name} found no {words.many} on either side."
         yield "Nothing was compared", cause, "Check DATABASE_URL, the query and ES_ALIAS."
-    elif is_mostly_pending(result):
+    elif result.pending > max(_MAX_PENDING, _MAX_PENDING_SHARE * result.analyzed):
         cause = f"{name} found that {result.pending:,} of {result.analyzed:,} rows had changed too recently to judge."
         yield f"{result.pending:,} rows could not be compared yet", cause, wait
     if left_out := result.not_compared:
