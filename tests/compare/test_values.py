@@ -236,6 +236,13 @@ def test_tolerance_includes_its_limit_and_counts_seconds_for_times():
     assert not equal("interval", "00:00:30", 86400, tolerance=60)
 
 
+def test_tolerance_does_not_excuse_what_the_mapping_loses_or_what_is_no_number():
+    assert equal(PRICE, Decimal("19.99"), Decimal("19.98"), mapping=TENTHS, tolerance=0.02)
+    assert not equal(PRICE, Decimal("19.95"), Decimal("19.94"), mapping=TENTHS, tolerance=0.02)
+    assert not equal(PRICE, Decimal("NaN"), 1, tolerance=5)
+    assert not equal("int4", 1, True, tolerance=5)
+
+
 def test_without_order_a_list_still_needs_each_item_as_often():
     assert equal(TEXTS, ["a", "B", None], [None, "b", "A"], order=False, ignore_case=True)
     assert not equal(TEXTS, ["a", "a", "b"], ["a", "b", "b"], order=False)

@@ -33,10 +33,11 @@ _PLAIN_TEXT = Pairing(TEXT, CompareOptions(), UNMAPPED)
 # No value of these kinds has a fraction that a field of integers could cut off.
 _WHOLE_KINDS = ("integer", "boolean", "date", "datetime", "instant", "time", "interval", "uuid")
 _NOT_LEAVES = (list, dict, type(None))
+_EXACT = (Decimal, int)
 _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """Judges the values of one column, or of one place inside them."""
 
@@ -83,7 +84,24 @@ def _make_rule(pairing: Pairing) -> Rule:
     if column.kind == "text" and not field.is_date:
         return _with_nulls(_text_or_composite_rule(pairing), pairing)
     make = {"array": _array_rule, "range": _range_rule}.get(column.kind, _indexed_rule)
-    return _with_nulls(make(pairing), pairing)
+    rule = _with_nulls(make(pairing), pairing)
+    return _with_quick_tolerance(rule) if column.kind in NUMBERS and pairing.options.tolerance else rule
+
+
+def _with_quick_tolerance(rule: Rule) -> Rule:
+    """A column with a tolerance is judged in every row, so the usual case skips the general rule."""
+    equal, indexed = rule.equal, rule.pairing.field.indexed
+    tolerance = parse_number(rule.pairing.options.tolerance)
+
+    def is_near_or_equal(database: Any, mirror: Any) -> bool:
+        try:
+            if type(database) in _EXACT and type(mirror) in _EXACT and abs(database - mirror) <= tolerance:
+                return indexed is None or indexed(mirror) is mirror or equal(database, mirror)
+        except ArithmeticError:  # One of them is not finite.
+            pass
+        return equal(database, mirror)
+
+    return replace(rule, equal=is_near_or_equal)
 
 
 def _is_empty(value: Any) -> bool:

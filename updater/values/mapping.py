@@ -156,8 +156,11 @@ class FieldMapping:
         return value if math.isfinite(self.rounded(self._number(value))) else None
 
     def _as_scaled(self, value: Any) -> Any:
-        if type(value) in (int, Decimal) and abs(scaled := value * self._factor) < 2**53 and scaled == int(scaled):
-            return value
+        if type(value) is Decimal or type(value) is int:
+            scaled = value * self._factor
+            # A double holds every whole number of 15 digits.
+            if scaled.adjusted() < 15 and scaled == scaled.to_integral_value() and scaled.is_finite():
+                return value
         number = self._number(value)
         held = self.rounded(number)
         return value if math.isclose(held, number, rel_tol=1e-15) else Decimal(repr(held))

@@ -17,7 +17,8 @@ _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 def shown(value: Any) -> str:
     """The value as text, cut to MAX_SHOWN characters. Stored digests are made of it, so it must never change."""
-    return cut(_text(value))
+    text = value if type(value) is str else _text(value)
+    return text if len(text) <= MAX_SHOWN else cut(text)
 
 
 def shown_pair(database: Any, mirror: Any) -> tuple[str | None, str | None]:
@@ -48,6 +49,11 @@ def common_prefix_length(one: str, other: str) -> int:
 
 def cut(text: str, limit: int = MAX_SHOWN) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def without_exponent(number: Decimal) -> str:
+    text = str(number)  # Several times quicker than `format`, and nearly always the same.
+    return format(number, "f") if "E" in text else text
 
 
 def _around_difference(ours: str, theirs: str, width: int) -> tuple[str, str]:
@@ -83,7 +89,7 @@ def _text(value: Any) -> str:
     if kind is bool:
         return "true" if value else "false"
     if kind is Decimal and abs(value.adjusted()) < 40:
-        return format(value, "f")
+        return without_exponent(value)
     text = ""
     for piece in _json_pieces(value):
         text += piece
