@@ -366,6 +366,12 @@ def test_a_range_goes_on_over_gaps_in_the_keys_and_a_few_survivors(step):
     ]
 
 
+def test_a_range_of_extra_keys_is_found_between_the_ends_of_bigint():
+    table = shop(range(100))
+    table.add_extra("", [-(2**63), *range(2**63 - 20, 2**63)])
+    assert [(cause.first, cause.last) for cause in table.find().causes] == [(2**63 - 20, 2**63 - 1)]
+
+
 def test_scattered_missing_and_extra_records_are_no_range():
     for count in (20, 400, 720):
         table = shop()

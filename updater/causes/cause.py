@@ -41,7 +41,7 @@ class Difference(msgspec.Struct, array_like=True, gc=False):
     mirror: str
 
 
-class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
+class Cause(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     id: str
     kind: str
     field: str
@@ -70,8 +70,11 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.kind == "constant":
             return difference.mirror == self.mirror
         if self.kind == "scaled":
-            spans = (factors(clue) for clue in difference.clues if clue.startswith("scaled:"))
-            return any(low <= self.factor <= high for low, high in spans)
+            # That clue always comes last.
+            if not (difference.clues and difference.clues[-1].startswith("scaled:")):
+                return False
+            low, high = factors(difference.clues[-1])
+            return low <= self.factor <= high
         if self.kind == "stalled":
             moment = difference.changed_at
             if moment is None or difference.verdict == EXTRA:
@@ -162,10 +165,13 @@ class Causes(msgspec.Struct, dict=True):
     causes: list[Cause] = []
 
     def of(self, difference: Difference) -> Cause:
-        by_clue, without_clue = self._lookup.get(difference.field, ({}, []))
+        if difference.field not in self._lookup:
+            return other(difference.field)
+        by_clue, without_clue = self._lookup[difference.field]
         first = len(self.causes)
         for clue in difference.clues:
-            first = min(first, by_clue.get(clue, first))
+            if clue in by_clue and by_clue[clue] < first:
+                first = by_clue[clue]
         for place in without_clue:
             if place < first and self.causes[place].fits(difference):
                 return self.causes[place]

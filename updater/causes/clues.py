@@ -20,7 +20,7 @@ from updater.values.equality import UNMAPPED, Rule, unmatched_items
 from updater.values.mapping import FieldMapping
 from updater.values.parsing import MICROSECONDS, UNREADABLE, parse_money, parse_time, to_microseconds
 from updater.values.paths import value_at
-from updater.values.showing import common_prefix_length, cut, shown, shown_pair
+from updater.values.showing import common_prefix_length, cut, shown, shown_pair, without_exponent
 from updater.values.types import INSTANTS, NUMBERS, ColumnType
 
 # These three name no cause. They show how often chance alone would give the clues that do.
@@ -70,8 +70,10 @@ class _Place(NamedTuple):
 
 def examine(rule: Rule, database: Any, mirror: Any) -> Symptom:
     """Takes two whole values that the rule finds unequal. It never raises."""
-    if rule.narrow is None and type(database) is not dict and type(database) is not list:
-        return _symptom("", rule, database, mirror)
+    kind = type(database)
+    if rule.narrow is None and kind is not dict and kind is not list:
+        is_common = kind is type(mirror) and (kind is bool or kind is int)
+        return (_remembered_symptom if is_common else _symptom)("", rule, database, mirror)
     try:
         first, *others = starmap(_symptom, _innermost(_Place("", rule, database, mirror)))
         shared = tuple(clue for clue in first.clues if all(clue in other.clues for other in others))
@@ -137,6 +139,9 @@ def _is_misindexed(rule: Rule, database: Any, mirror: Any) -> bool:
     # An integer is indexed as it is, unless the field is lenient enough to drop it.
     if field.is_integer and type(mirror) is int and not field.may_drop:
         return False
+    # So is a time in text, if the field reads ISO 8601.
+    if field.is_date and rule.trusts is None and rule.pairing.is_time and type(mirror) is str and ":" in mirror:
+        return False
     may_misread = field.indexed or field.is_date or field.type == "constant_keyword" or type(database) in (list, dict)
     return bool(field.type and may_misread) and rule.unmapped.equal(database, mirror)
 
@@ -154,6 +159,10 @@ def _symptom(path: str, rule: Rule, database: Any, mirror: Any) -> Symptom:
     return Symptom(path, found, *shown_pair(database, mirror))
 
 
+# Flags and counters have few different pairs of values.
+_remembered_symptom = lru_cache(maxsize=4096, typed=True)(_symptom)
+
+
 def _with_indexed(mirror: Any, indexed: str) -> str:
     return f"{cut(shown(mirror), 200)}{INDEXED_AS}{indexed})".lstrip()
 
@@ -166,17 +175,27 @@ def clues(database: Any, mirror: Any, column: ColumnType, field: FieldMapping = 
         return (_pair_clue(database, mirror), FILLED)
     if _is_empty(mirror):
         return ("empty",)
-    pair = _pair_clue(database, mirror)
+    pair, kind = _pair_clue(database, mirror), column.kind
     try:
-        return (pair, *_typed_clues(database, mirror, column, field))
+        if kind in NUMBERS:
+            return pair, *_number_clues(parse_money(database), parse_money(mirror), column)
+        if kind in INSTANTS or kind == "time":
+            return pair, *_time_clues(database, mirror, column, field)
+        if type(database) is list and type(mirror) is list:
+            return pair, *_list_clues(database, mirror)
+        if type(database) is str and type(mirror) is str:
+            if kind == "padded":
+                database, mirror = database.rstrip(" "), mirror.rstrip(" ")
+            return pair, *_text_clues(database, mirror)
     except UNREADABLE:
-        return (pair,)
+        pass
+    return (pair,)
 
 
 def _pair_clue(database: Any, mirror: Any) -> str:
     """Stored cause ids are made of this digest of `ascii((database, mirror))`."""
     if not (type(database) is type(mirror) is str and len(database) + len(mirror) > _LONG_TEXT):
-        return "same-change:" + xxh3_64_hexdigest(ascii((database, mirror)).encode())
+        return "same-change:" + xxh3_64_hexdigest(f"({database!a}, {mirror!a})".encode())
     # Piece by piece, as the escapes can make a text ten times as long.
     digest = xxh3_64()
     for opening, text in (("(", database), (", ", mirror)):
@@ -197,22 +216,8 @@ def _is_empty(value: Any) -> bool:
     return value is None or ((kind is list or kind is dict) and not value)
 
 
-def _typed_clues(database: Any, mirror: Any, column: ColumnType, field: FieldMapping) -> list[str]:
-    if column.kind in NUMBERS:
-        return _number_clues(parse_money(database), parse_money(mirror), column)
-    if column.kind in INSTANTS or column.kind == "time":
-        return _time_clues(database, mirror, column, field)
-    if type(database) is list and type(mirror) is list:
-        return _list_clues(database, mirror)
-    if type(database) is str and type(mirror) is str:
-        if column.kind == "padded":
-            database, mirror = database.rstrip(" "), mirror.rstrip(" ")
-        return _text_clues(database, mirror)
-    return []
-
-
 def _plain(number: Decimal) -> str:
-    return format(number.normalize(), "f")
+    return without_exponent(number.normalize())
 
 
 def _number_clues(database: Decimal, mirror: Decimal, column: ColumnType) -> list[str]:
@@ -231,7 +236,7 @@ def _number_clues(database: Decimal, mirror: Decimal, column: ColumnType) -> lis
     if database:
         # The mirror may have rounded the product, so the clue also has the ratio's margin of error.
         ours = float(database)
-        ratio = float(mirror) / ours
+        ratio = float(written) / ours
         step = max(10.0 ** min(last_place, 0) / abs(ours), abs(ratio) * 1e-6)
         found.append(f"scaled:{ratio:.9g}:{step:.3g}")
     return found
@@ -243,9 +248,16 @@ def _gap_clues(gap_text: str, last_place: int, ends_in_five: bool) -> tuple[str,
     gap = Decimal(gap_text)
     found = [f"offset:{_plain(gap)}"]
     for place in range(gap.adjusted(), min(last_place, gap.adjusted() + 3) + 1):
-        units = (1, 5) if place < last_place or ends_in_five else (1,)
-        found += [f"rounded:{_plain(unit)}" for size in units if (unit := Decimal(size).scaleb(place)) > abs(gap)]
+        for unit, clue in _roundings(place, place < last_place or ends_in_five):
+            if unit > abs(gap):
+                found.append(clue)
     return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def _roundings(place: int, with_five: bool) -> list[tuple[Decimal, str]]:
+    units = (Decimal(size).scaleb(place) for size in ((1, 5) if with_five else (1,)))
+    return [(unit, f"rounded:{_plain(unit)}") for unit in units]
 
 
 def factors(clue: str) -> tuple[float, float]:
@@ -260,8 +272,9 @@ def _time_clues(database: Any, mirror: Any, column: ColumnType, field: FieldMapp
     has_own_format = field.is_date and not field.date_format.is_iso
     theirs, precision = (has_own_format and field.read_date(mirror)) or parse_time(mirror, column.kind, ours)
     gap = (theirs - ours) / MICROSECONDS
-    units = () if theirs % MICROSECONDS else TIME_UNITS
-    found = [f"rounded:{unit}s" for unit in units if abs(gap) < unit and theirs % (unit * MICROSECONDS) == 0]
+    found = []
+    if theirs % MICROSECONDS == 0:
+        found = [f"rounded:{unit}s" for unit in TIME_UNITS if abs(gap) < unit and theirs % (unit * MICROSECONDS) == 0]
     # The mirror may have dropped the fraction of a second as well.
     seconds = round(gap / MINUTE) * MINUTE
     if abs(gap - seconds) >= 1:
@@ -291,17 +304,20 @@ def _text_clues(database: str, mirror: str) -> list[str]:
     is_garbled = not database.isascii() and _is_garbled(database, mirror)
     both = database + mirror
     if both.isascii() and both.isprintable():
-        our_words, their_words = database.split(), mirror.split()
+        our_text, their_text = database, mirror
+        is_respaced = database.replace(" ", "") == mirror.replace(" ", "")
+        is_recased = database.lower() == mirror.lower()
     else:
         database, mirror = unicodedata.normalize("NFC", database), unicodedata.normalize("NFC", mirror)
-        our_words, their_words = _INVISIBLE.sub("", database).split(), _INVISIBLE.sub("", mirror).split()
-    is_respaced = "".join(our_words) == "".join(their_words)
-    is_common = bool(found) or (is_respaced and our_words != their_words)
+        our_text, their_text = _INVISIBLE.sub("", database), _INVISIBLE.sub("", mirror)
+        is_respaced = "".join(our_text.split()) == "".join(their_text.split())
+        is_recased = database.casefold() == mirror.casefold() or database.upper() == mirror.upper()
+    is_common = bool(found) or (is_respaced and our_text.split() != their_text.split())
     if _is_escaped(database, mirror):
         found.append("escaped")
     if is_garbled:
         found.append("garbled")
-    if database.casefold() == mirror.casefold() or database.upper() == mirror.upper():
+    if is_recased:
         found.append("case")
     if is_respaced:
         found.append("spacing")
@@ -356,13 +372,15 @@ def _cuts(database: str, mirror: str) -> list[str]:
     rest = database[len(kept) : len(kept) + 4]
     trimmed = min(len(rest) - len(rest.lstrip()), len(rest) - 1, 2)
     ellipsis = mirror[len(kept) :].strip("\ufffd")
-    size = len(kept.encode()) + len(ellipsis.encode())
+    length, size = len(kept) + len(ellipsis), len(kept.encode()) + len(ellipsis.encode())
     # A limit in bytes may fall inside the next character.
     spare = trimmed + len(rest[trimmed].encode())
-    return [
-        *(f"truncated:{len(kept) + len(ellipsis) + extra}" for extra in range(trimmed + 1)),
-        *(f"truncated:{size + extra}b" for extra in range(spare)),
-    ]
+    return list(_cut_clues(range(length, length + trimmed + 1), range(size, size + spare)))
+
+
+@lru_cache(maxsize=1024)
+def _cut_clues(lengths: range, sizes: range) -> tuple[str, ...]:
+    return *(f"truncated:{length}" for length in lengths), *(f"truncated:{size}b" for size in sizes)
 
 
 def _is_one_edit(one: str, other: str) -> bool:

@@ -4,12 +4,14 @@ import math
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from updater.causes.cause import PRESENCE, Cause, Difference, cause_id
-from updater.causes.evidence import FALSE_ALARM_RATE, MIN_RECORDS, contrast, is_unlikely, sorted_array
+from updater.causes.evidence import FALSE_ALARM_RATE, MIN_RECORDS, contrast, is_unlikely
 from updater.clock import HOUR, MINUTE
 
 _MAX_RANGES = 50
@@ -17,8 +19,6 @@ _MAX_RANGES = 50
 # A run continues past rows that are in sync, as long as four rows in five differ.
 _HOLE_COST = 4
 _MAX_HOLE_COST = 40
-# Up to this span of keys, one byte for each is several times quicker than sorting them.
-_MAX_BITMAP_SPAN = 16_000_000
 
 # In a stall, at least this share of the rows that changed since differ, and at most that share of the earlier ones.
 _MIN_LATE_SHARE = 0.75
@@ -29,15 +29,15 @@ _MIN_CONTRAST = 11
 _MIN_SHARE = 0.2
 _YEAR_9999 = 253_370_764_800
 
+Integers = NDArray[np.int64]
 Run = tuple[int, int]
 Times = Sequence[float]
 
 
-def find_runs(positions: Sequence[int], rows: int) -> list[Run]:
+def find_runs(positions: Integers, rows: int) -> list[Run]:
     """Takes rising positions among `rows` rows. Returns the first and last index of each run too long for chance."""
-    breaks = array("q", (index for index in range(1, len(positions)) if positions[index] - positions[index - 1] > 1))
-    edges = pairwise(array("q", [0]) + breaks + array("q", [len(positions)]))
-    unbroken = [(start, end - 1) for start, end in edges if end - start >= MIN_RECORDS]
+    edges = np.concatenate([[0], np.flatnonzero(np.diff(positions) > 1) + 1, [len(positions)]])
+    unbroken = [(int(edges[at]), int(edges[at + 1]) - 1) for at in np.flatnonzero(np.diff(edges) >= MIN_RECORDS)]
     unbroken.sort(key=lambda run: run[1] - run[0], reverse=True)
     runs: list[Run] = []
     hits = len(positions)
@@ -54,15 +54,15 @@ def find_runs(positions: Sequence[int], rows: int) -> list[Run]:
         first, last = _extend(positions, first, lowest), _extend(positions, last, highest)
         runs.append((first, last))
         hits -= last - first + 1
-        rows -= positions[last] - positions[first] + 1
+        rows -= positions.item(last) - positions.item(first) + 1
     return runs
 
 
-def _extend(positions: Sequence[int], start: int, limit: int) -> int:
+def _extend(positions: Integers, start: int, limit: int) -> int:
     step = 1 if limit > start else -1
     end, score = start, 0
     for index in range(start + step, limit + step, step):
-        score += 1 - _HOLE_COST * (abs(positions[index] - positions[index - step]) - 1)
+        score += 1 - _HOLE_COST * (abs(positions.item(index) - positions.item(index - step)) - 1)
         if score > 0:
             end, score = index, 0
         elif score < -_MAX_HOLE_COST:
@@ -70,34 +70,27 @@ def _extend(positions: Sequence[int], start: int, limit: int) -> int:
     return end
 
 
-def missing_positions(missing: Sequence[int], keys: Sequence[int]) -> Sequence[int]:
-    """The position of each sorted missing key among the table's keys. A gap in the keys does not break a run."""
-    return array("q", accumulate((1 + between for between in _rows_between(missing, keys)), initial=0))
+def missing_positions(missing: Integers, keys: Integers) -> Integers:
+    """The position of each missing key among the table's keys, both sorted. A gap in the keys does not break a run."""
+    return np.cumsum(np.append(0, 1 + _rows_between(missing, keys)))
 
 
-def extra_positions(extra: Sequence[int], keys: Sequence[int]) -> Sequence[int]:
+def extra_positions(extra: Integers, keys: Integers) -> Integers:
     """A position for each sorted extra key. Two are consecutive if they are about as close as the table's keys."""
-    sample = sorted(keys[:: len(keys) // 10_000 + 1])
     # Measured on the middle half, so that a few outlying keys do not count.
-    spacing = max((sample[len(sample) * 3 // 4] - sample[len(sample) // 4]) * 2 / len(keys), 1) if keys else 1
+    spacing = (keys.item(len(keys) * 3 // 4) - keys.item(len(keys) // 4)) * 2 / len(keys) if len(keys) else 1
     # If the table's keys have no gaps, any gap breaks a run. Otherwise only a wide one does.
-    widest = 1 + 4 * (spacing - 1)
-    holes = (min(int((high - low - 1) / widest), _MAX_HOLE_COST) for low, high in pairwise(extra))
-    steps = (1 + max(pair) for pair in zip(holes, _rows_between(extra, keys), strict=True))
-    return array("q", accumulate(steps, initial=0))
+    widest = 1 + 4 * max(spacing - 1, 0)
+    # Unsigned, since the gap between two keys may not fit a key's type.
+    gaps = np.diff(extra).view(np.uint64) - 1
+    holes = np.minimum(gaps / widest, _MAX_HOLE_COST).astype(np.int64)
+    return np.cumsum(np.append(0, 1 + np.maximum(holes, _rows_between(extra, keys))))
 
 
-def _rows_between(bounds: Sequence[int], keys: Sequence[int]) -> Iterator[int]:
+def _rows_between(bounds: Integers, keys: Integers) -> Integers:
     """How many keys lie strictly between each bound and the next."""
-    lowest, highest = bounds[0], bounds[-1]
-    if highest - lowest > _MAX_BITMAP_SPAN:
-        ordered = sorted_array("q", (key for key in keys if lowest < key < highest))
-        return (max(bisect_left(ordered, high) - bisect_left(ordered, low + 1), 0) for low, high in pairwise(bounds))
-    table = bytearray(highest - lowest)
-    for key in keys:
-        if lowest < key < highest:
-            table[key - lowest] = 1
-    return (table.count(1, low + 1 - lowest, high - lowest) for low, high in pairwise(bounds))
+    between: Integers = np.searchsorted(keys, bounds[1:]) - np.searchsorted(keys, bounds[:-1], side="right")
+    return between.clip(min=0)
 
 
 def _count_since(times: Times, moment: float) -> int:
@@ -115,7 +108,7 @@ class StallFinder:
     The differences of one row must be added one after another.
     """
 
-    def __init__(self, row_times: Times) -> None:
+    def __init__(self, row_times: "array[float]") -> None:
         self._row_times = row_times
         self._latest: Times = []
         # When the rows changed: by field for unexplained differences, by cause for the rest.
@@ -146,10 +139,10 @@ class StallFinder:
         """Returns at most one stall for each field."""
         if len(self._unexplained_rows) < MIN_RECORDS:
             return []
-        self._latest = self._latest_rows(int(len(self._unexplained_rows) / _MIN_SHARE) + 1)
         by_group = (*self._unexplained.values(), *self._explained.values())
-        for times in (*by_group, self._unexplained_rows, self._explained_rows):
-            times[:] = sorted_array("d", times)
+        for times in (*by_group, self._row_times, self._unexplained_rows, self._explained_rows):
+            np.asarray(times).sort()  # In place.
+        self._latest = self._latest_rows(int(len(self._unexplained_rows) / _MIN_SHARE) + 1)
         own = {field: self._search(times, self._excluded_rows(field)) for field, times in self._unexplained.items()}
         # A stall may show in the name of one row, in the price of another, and as the absence of a third.
         across = [self._search(self._unexplained_rows, excluded) for excluded in ([self._explained_rows], [])]
@@ -162,12 +155,10 @@ class StallFinder:
         return self._is_concentrated(self._explained.get(cause) or sorted(self._maybe_stale[cause]), stall.after)
 
     def _latest_rows(self, wanted: int) -> Times:
-        """At least the `wanted` latest times, sorted. A sample finds where they begin, as sorting all rows is slow."""
-        stride = len(self._row_times) // 5000 + 1
-        sample = sorted(self._row_times[::stride], reverse=True)
-        place = wanted * 5 // 4 // stride + 20
-        floor = sample[place] if place < len(sample) else -math.inf
-        return sorted_array("d", (moment for moment in self._row_times if moment >= floor))
+        """The `wanted` latest times and a margin. A stall can reach no further back."""
+        times = self._row_times
+        first = len(times) - wanted * 5 // 4 - 21
+        return times[bisect_left(times, times[first]) :] if first > 0 else times
 
     def _excluded_rows(self, field: str) -> list[Times]:
         """The rows in which the field could not show a stall, since they are missing or it has another fault."""

@@ -1,11 +1,7 @@
 """The statistics that tell a pattern from a coincidence."""
 
-import heapq
 import math
-from array import array
 from collections.abc import Iterable
-from itertools import islice
-from typing import TypeVar
 
 # No pattern is claimed for fewer records.
 MIN_RECORDS = 5
@@ -13,18 +9,6 @@ MIN_RECORDS = 5
 FALSE_ALARM_RATE = 1e-4
 # A small sample may show no coincidence at all, so at least this many are always expected.
 _MIN_EXPECTED = 0.1
-_SORT_BATCH_SIZE = 250_000
-
-_Number = TypeVar("_Number", int, float)
-
-
-def sorted_array(typecode: str, numbers: Iterable[_Number]) -> "array[_Number]":
-    """Sorts in parts, since a list of numbers takes five times the memory of an array."""
-    remaining = iter(numbers)
-    parts = []
-    while part := sorted(islice(remaining, _SORT_BATCH_SIZE)):
-        parts.append(array(typecode, part))
-    return parts[0] if len(parts) == 1 else array(typecode, heapq.merge(*parts))
 
 
 def is_unlikely(count: int, expected: float, odds: float = FALSE_ALARM_RATE) -> bool:

@@ -4,15 +4,16 @@ import math
 import random
 import struct
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from updater.causes.cause import EXTRA, FILTERED, MISSING, PRESENCE, Cause, Causes, Difference, cause_id, cause_of_clue
 from updater.causes.clues import MAPPING, REORDERED
 from updater.causes.clusters import StallFinder, extra_positions, find_runs, missing_positions
-from updater.causes.evidence import MIN_RECORDS, sorted_array
+from updater.causes.evidence import MIN_RECORDS
 from updater.causes.patterns import find_patterns
 
 MAX_CAUSES = 200
@@ -51,36 +52,69 @@ class CauseFinder:
     def find(self, differences: Differences, previous: Causes | None = None, shares: Shares | None = None) -> Causes:
         """Reads the differences up to three times. Those of one record must come next to each other."""
         earlier = previous.causes if previous else []
-        patterns, presence = _find_patterns_and_keys(differences, shares or {}, self._rows)
-        fresh = [*_superseded_pairs(earlier, patterns), *patterns, *self._find_ranges(presence)]
-        del presence
+        sample = _Sample(shares or {}, self._rows)
+        proven, ranges = self._find_proven_and_ranges(differences(), sample)
+        patterns = [*proven, *sample.patterns()]
+        # A large cause crowds small ones out of the sample, so what it leaves is sampled again.
+        crowded = {cause.field for cause in patterns} & sample.rates.keys()
+        sample = _Sample(shares or {}, self._rows)
+        tally = self._new_tally(patterns, ranges, earlier)
+        for difference in differences():
+            if not tally.add(difference) and difference.field in crowded:
+                sample.add(difference)
+        if smaller := sample.patterns():
+            tally = self._new_tally([*patterns, *smaller], ranges, earlier)
+            for difference in differences():
+                tally.add(difference)
+        return tally.causes(earlier)
+
+    def _find_proven_and_ranges(
+        self, differences: Iterable[Difference], sample: "_Sample"
+    ) -> tuple[list[Cause], list[Cause]]:
+        """The differences that can have neither kind of cause go to the sample."""
+        proven: dict[tuple[str, str], Cause] = {}
+        # Where the missing and extra records lie: their integer keys, or the positions of their text keys.
+        keys, positions = {MISSING: array("q"), EXTRA: array("q")}, array("q")
+        for difference in differences:
+            if difference.clues and (clue := difference.clues[0]).startswith(_PROVEN):
+                if len(proven) < MAX_CAUSES and (difference.field, clue) not in proven:
+                    proven[difference.field, clue] = cause_of_clue(clue, difference)
+            elif difference.verdict not in keys:
+                sample.add(difference)
+            # An extra record has a position too, if its row was deleted after it was read.
+            elif difference.position is not None and difference.verdict == MISSING:
+                positions.append(difference.position)
+            elif type(difference.key) is int and difference.key in _INT64:
+                keys[difference.verdict].append(difference.key)
+        ranges = [*self._key_ranges(MISSING, keys[MISSING]), *self._key_ranges(EXTRA, keys[EXTRA])]
+        ordered = np.sort(positions)
+        for first, last in find_runs(ordered, self._rows):
+            # The keys at both ends are filled in by the tally, so that no text keys need be kept.
+            ends = (ordered.item(first), ordered.item(last))
+            ranges.append(Cause(f"{ends}", "id-range", PRESENCE, verdict=MISSING, first="", last="", positions=ends))
+        return list(proven.values()), ranges
+
+    def _key_ranges(self, verdict: str, keys: Sequence[int]) -> list[Cause]:
+        if len(keys) < MIN_RECORDS:
+            return []
+        ordered, all_keys = np.sort(keys), np.asarray(self._keys)
+        all_keys.sort()
+        if verdict == MISSING:
+            runs = find_runs(missing_positions(ordered, all_keys), self._rows)
+        else:
+            runs = find_runs(extra_positions(ordered, all_keys), self._rows + len(keys))
+        return [_range(verdict, ordered.item(first), ordered.item(last)) for first, last in runs]
+
+    def _new_tally(self, patterns: list[Cause], ranges: list[Cause], earlier: list[Cause]) -> "_Tally":
+        fresh = [*_superseded_pairs(earlier, patterns), *patterns, *ranges]
         ids = {cause.id for cause in fresh}
         not_found_again = (cause for cause in earlier if cause.id not in ids)
         healing = [replace(cause, positions=None, has_ended=cause.kind == "stalled") for cause in not_found_again]
-        tally = _Tally(fresh, healing, StallFinder(self._times), self._newest_range(fresh))
-        for difference in differences():
-            tally.add(difference)
-        return tally.causes(earlier)
+        return _Tally(fresh, healing, StallFinder(self._times), self._newest_range(ranges))
 
-    def _find_ranges(self, presence: "_PresenceKeys") -> list[Cause]:
-        causes = []
-        for verdict, positions_of in ((MISSING, missing_positions), (EXTRA, extra_positions)):
-            keys = sorted_array("q", presence.keys[verdict])
-            rows = self._rows + (len(keys) if verdict == EXTRA else 0)
-            # A first pass over an eighth of the rows rules out scattered keys cheaply.
-            if len(keys) >= MIN_RECORDS and find_runs(positions_of(keys, self._keys[::8]), rows):
-                runs = find_runs(positions_of(keys, self._keys), rows)
-                causes += [_range(verdict, keys[first], keys[last]) for first, last in runs]
-        positions = sorted_array("q", presence.positions)
-        for first, last in find_runs(positions, self._rows):
-            # The keys at both ends are filled in by the tally, so that no text keys need be kept.
-            ends = (positions[first], positions[last])
-            causes.append(Cause(f"{ends}", "id-range", PRESENCE, verdict=MISSING, first="", last="", positions=ends))
-        return causes
-
-    def _newest_range(self, causes: list[Cause]) -> Cause | None:
+    def _newest_range(self, ranges: list[Cause]) -> Cause | None:
         """The missing run at the table's end. New rows get the highest keys, so it may be nothing but a stall."""
-        missing = [cause for cause in causes if cause.verdict == MISSING]
+        missing = [run for run in ranges if run.verdict == MISSING]
         highest = max(self._keys) if missing and self._keys else None
         at_end = (
             run for run in missing if run.last == highest or (run.positions and run.positions[1] >= self._rows - 1)
@@ -91,8 +125,9 @@ class CauseFinder:
 class _Sample:
     """Keeps all differences up to SAMPLE_SIZE. Past that it thins out the field that has most."""
 
-    def __init__(self) -> None:
-        self.by_field: dict[str, list[Difference]] = defaultdict(list)
+    def __init__(self, shares: Shares, rows: int) -> None:
+        self._shares, self._rows = shares, rows
+        self._by_field: dict[str, list[Difference]] = defaultdict(list)
         self.rates: dict[str, float] = {}
         self._size = 0
         self._random = random.Random(0).random
@@ -101,55 +136,21 @@ class _Sample:
         rate = self.rates.get(difference.field)
         if rate and self._random() > rate:
             return
-        self.by_field[difference.field].append(difference)
+        self._by_field[difference.field].append(difference)
         self._size += 1
         if self._size > SAMPLE_SIZE:
-            field, kept = max(self.by_field.items(), key=lambda item: len(item[1]))
-            self.by_field[field] = [one for one in kept if self._random() < 0.75]
+            field, kept = max(self._by_field.items(), key=lambda item: len(item[1]))
+            self._by_field[field] = [one for one in kept if self._random() < 0.75]
             self.rates[field] = self.rates.get(field, 1) * 0.75
-            self._size -= len(kept) - len(self.by_field[field])
+            self._size -= len(kept) - len(self._by_field[field])
 
-    def patterns(self, shares: Shares, rows: int) -> list[Cause]:
+    def patterns(self) -> list[Cause]:
         causes = []
-        for field, kept in sorted(self.by_field.items()):
-            sampled_rows = rows * self.rates.get(field, 1)
-            by_value = {value: share * sampled_rows for value, share in shares.get(field, {}).items()}
+        for field, kept in sorted(self._by_field.items()):
+            sampled_rows = self._rows * self.rates.get(field, 1)
+            by_value = {value: share * sampled_rows for value, share in self._shares.get(field, {}).items()}
             causes += find_patterns(field, kept, by_value)
         return causes
-
-
-class _PresenceKeys:
-    """Where the missing and extra records lie: their integer keys, or the positions of their text keys."""
-
-    def __init__(self) -> None:
-        self.keys: dict[str, array[int]] = defaultdict(lambda: array("q"))
-        self.positions = array("q")
-
-    def add(self, difference: Difference) -> None:
-        # An extra record has a position if its row was deleted after it was read.
-        if difference.position is not None and difference.verdict == MISSING:
-            self.positions.append(difference.position)
-        elif type(difference.key) is int and difference.key in _INT64:
-            self.keys[difference.verdict].append(difference.key)
-
-
-def _find_patterns_and_keys(differences: Differences, shares: Shares, rows: int) -> tuple[list[Cause], _PresenceKeys]:
-    sample, presence = _Sample(), _PresenceKeys()
-    proven: dict[tuple[str, str], Cause] = {}
-    for difference in differences():
-        if not (difference.clues and difference.clues[0].startswith(_PROVEN)):
-            (presence if difference.verdict in (MISSING, EXTRA) else sample).add(difference)
-        elif len(proven) < MAX_CAUSES and (difference.field, difference.clues[0]) not in proven:
-            proven[difference.field, difference.clues[0]] = cause_of_clue(difference.clues[0], difference)
-    patterns = [*proven.values(), *sample.patterns(shares, rows)]
-    # A large cause crowds small ones out of the sample, so what it leaves is sampled again.
-    if crowded := {cause.field for cause in patterns} & sample.rates.keys():
-        sample, known = _Sample(), Causes(patterns)
-        for difference in differences():
-            if difference.field in crowded and known.of(difference).kind == "other":
-                sample.add(difference)
-        patterns = [*patterns, *sample.patterns(shares, rows)]
-    return patterns, presence
 
 
 def _superseded_pairs(earlier: list[Cause], patterns: list[Cause]) -> list[Cause]:
@@ -168,11 +169,12 @@ class _Tally:
         self._fresh, self._healing = Causes(fresh), Causes(healing)
         self._stalls = stalls
         self._newest = newest
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = defaultdict(int)
         # By run of text keys, the position and key of its first and last records.
         self._ends: dict[str, list[tuple[int, int | str]]] = {}
 
-    def add(self, difference: Difference) -> None:
+    def add(self, difference: Difference) -> bool:
+        """Returns whether one of this roll's causes explains it."""
         cause = self._fresh.of(difference)
         is_explained = cause.kind != "other"
         self._stalls.add(difference, cause if is_explained else None, may_be_stale=cause is self._newest)
@@ -183,6 +185,7 @@ class _Tally:
         if not is_explained and self._healing.causes:
             cause = self._healing.of(difference)
         self._counts[cause.id] += 1
+        return is_explained
 
     def causes(self, earlier: list[Cause]) -> Causes:
         stalls = {stall.field: stall for stall in self._stalls.find()}
