@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain, compress, repeat
-from operator import not_
+from operator import itemgetter, not_
 from types import EllipsisType
 from typing import IO, Any, NamedTuple
 
@@ -280,7 +280,8 @@ class CsvRecords:
         width, table, delimiter, unusable = len(self.names), rows.cells, self._table.delimiter, {}
         if rows.is_last and self._is_total(_stripped(table[-1]), rows.lines[-1]):
             unusable[len(table) - 1] = "looks like a row of totals, not a record. Leave it out of the export"
-        if unusable or set(map(len, table)) != {width} or not all(row[at] for at in self._id_columns for row in table):
+        is_even = set(map(len, table)) == {width}
+        if unusable or not (is_even and all(all(map(itemgetter(at), table)) for at in self._id_columns)):
             for at, row in enumerate(table):
                 if "".join(row[width:]).strip():
                     unusable[at] = (

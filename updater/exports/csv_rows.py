@@ -4,8 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from itertools import chain, compress, islice, pairwise
 from typing import IO, Any, NamedTuple
 
 from updater.errors import ExportRefused
@@ -18,6 +17,7 @@ MAX_COLUMNS = 16_384
 MAX_TITLE_ROWS = 100
 
 _BATCH_SIZE = 64 * 1024
+_MAX_PADDED_CELLS = 2**22
 _HEAD_SIZE = 512 * 1024
 # COPY's text format: `\N` is NULL, and these are all the escapes that it writes.
 _COPY_NULL = re.compile(r"(?<![^\t\r\n])\\N(?![^\t\r\n])")
@@ -38,7 +38,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 
 class Rows(NamedTuple):
     cells: list[list[str]]
-    """No row is blank. A row may have more or fewer cells than the header."""
+    """A row may have more or fewer cells than the header."""
     lines: list[int]
     """The line on which each row starts."""
     is_last: bool = False
@@ -72,49 +72,53 @@ class CsvTable:
         self.quoting = dataset.quoting or (self._quoting_of_tabs() if self.delimiter == "\t" else "quotes")
 
     def rows(self) -> Iterator[Rows]:
-        """In batches. ExportRefused may come at any point."""
+        """In batches, without the blank ones. ExportRefused may come at any point."""
         first, *others = self._header.cells
-        batch, size, short_rows, last_text = Rows([], []), 0, 0, ""
-        for line, text, row in self._parsed():
+        batch, short_rows, lacks_line_end = None, 0, False
+        for parsed, text in self._parsed():
             # Files that were joined repeat their header, with its byte-order mark.
-            if not "".join(row).strip() or (row[1:] == others and row[0].strip('\ufeff"') == first):
+            is_record = [
+                "".join(row).strip() and not (row[1:] == others and row[0].strip('\ufeff"') == first)
+                for row in parsed.cells
+            ]
+            if not (cells := list(compress(parsed.cells, is_record))):
                 continue
-            if size > _BATCH_SIZE:
+            if self.quoting == "backslashes" and "\\" in text:
+                cells = [list(map(_unescaped, row)) for row in cells]
+            if batch:
                 yield batch
-                batch, size = Rows([], []), 0
-            batch.cells.append(list(map(_unescaped, row)) if "\\" in text and self.quoting == "backslashes" else row)
-            batch.lines.append(line)
-            # Short rows get padded to the header's width, so that counts too.
-            size, last_text = size + len(text) + len(others), text
-            short_rows += len(row) < self.named_width
-        if not batch.cells:
+            batch = Rows(cells, list(compress(parsed.lines, is_record)))
+            short_rows += sum(map(self.named_width.__gt__, map(len, cells)))
+            lacks_line_end = bool(is_record[-1]) and text[-1] not in "\r\n"
+        if not batch:
             raise ExportRefused("The export has a header and no rows. Check the job that writes it.")
         # A missing final line end is common. It means a cut only if that row alone also lacks cells.
-        if short_rows == 1 and (count := len(batch.cells[-1])) < self.named_width and last_text[-1] not in "\r\n":
+        if short_rows == 1 and (count := len(batch.cells[-1])) < self.named_width and lacks_line_end:
             raise _cut_short(f"line {batch.lines[-1]:,} has {count} of {self.named_width} cells and no line end")
         yield batch._replace(is_last=True)
 
-    def _parsed(self) -> Iterator[tuple[int, str, list[str]]]:
-        """Each row below the header: its first line's number, its text and its cells."""
-        held: list[str] = []
+    def _parsed(self) -> Iterator[tuple[Rows, str]]:
+        """The rows below the header, blank ones too, each batch with its text."""
         line, delimiter, stray_line = self._header.last_line + 1, self.delimiter, 0
         may_be_stray = self.quoting == "quotes" and not self._dataset.quoting and self.named_width > 1
+        # Short rows get padded to the header's width, so a wide table has smaller batches.
+        size = min(_BATCH_SIZE, _MAX_PADDED_CELLS // len(self.header))
         with open_text(self._stream, self._dataset) as text:
-            options = {"skipinitialspace": self._header.is_padded, **_DIALECTS.get(self.quoting, {})}
-            try:
-                for row in csv.reader(self._lines(text, held), delimiter=delimiter, strict=True, **options):
-                    whole = "".join(held)
-                    if may_be_stray and '"' in whole and (len(held) > 1 or whole.count(delimiter) >= len(row)):
-                        if self._are_whole_rows(held) and (len(held) > 1 or len(row) < self.named_width):
-                            stray_line = stray_line or line
+            for _ in range(self._header.last_line):
+                text.readline(MAX_RECORD_BYTES)
+            while block := text.read(size) + text.readline(MAX_RECORD_BYTES + 1):
+                lines = io.StringIO(block, newline="").readlines()
+                cells, starts = self._parse_block(lines, text, line)
+                for row, (start, end) in zip(cells, pairwise(starts), strict=True) if may_be_stray else ():
+                    if '"' in lines[start] and (end - start > 1 or lines[start].count(delimiter) >= len(row)):
+                        if self._are_whole_rows(lines[start:end]) and (end - start > 1 or len(row) < self.named_width):
+                            stray_line = stray_line or line + start
                         elif delimiter != "\t":
                             # This row needs its quotes, so the file uses quoting. A TSV rarely shows that.
                             may_be_stray, stray_line = False, 0
-                    yield line, whole, row
-                    line += len(held)
-                    held.clear()
-            except csv.Error as error:
-                raise self._bad_quotes(line, "".join(held), is_open="end of data" in str(error)) from error
+                            break
+                yield Rows(cells, [line + start for start in starts[:-1]]), "".join(lines)
+                line += len(lines)
         if stray_line:
             raise ExportRefused(
                 f"The export has a quote in line {stray_line:,} that joins what look like separate cells or rows. "
@@ -122,22 +126,39 @@ class CsvTable:
                 f"If they enclose cells, {self._dataset.advice('quoting', 'quotes')}."
             )
 
-    def _lines(self, text: IO[str], held: list[str]) -> Iterator[str]:
-        """Adds each line to `held`, which the caller empties at the end of a row, and so bounds a row's size."""
-        size = cells = 0
-        lines = enumerate(iter(partial(text.readline, MAX_RECORD_BYTES + 1), ""), 1)
-        for number, line in islice(lines, self._header.last_line, None):
-            if not held:
-                size = cells = 0
-            size, cells = size + len(line), cells + line.count(self.delimiter) + 1
-            if size > MAX_RECORD_BYTES or cells > MAX_VALUES:
-                raise ExportRefused(
-                    f"In the export, the row at line {number - len(held):,} takes more than "
-                    f"{MAX_RECORD_BYTES // 2**20} MiB or {MAX_VALUES:,} cells. "
-                    "Look for a quote that is never closed."
-                )
-            held.append(line)
-            yield re.sub(r"\\.", _mysql_letter, line) if self.quoting == "mysql" else line
+    def _parse_block(self, lines: list[str], text: IO[str], first_line: int) -> tuple[list[list[str]], list[int]]:
+        """The rows, and where in `lines` each starts and the last ends. Adds the lines that finish the last row."""
+        rows, starts, count = [], [0], len(lines)
+
+        def last_row() -> Iterator[str]:
+            """Only this row can be long, since the block is short but for its last line."""
+            size = cells = 0
+            while True:
+                size, cells = size + len(lines[-1]), cells + lines[-1].count(self.delimiter) + 1
+                if size > MAX_RECORD_BYTES or cells > MAX_VALUES:
+                    raise ExportRefused(
+                        f"In the export, the row at line {first_line + starts[-1]:,} takes more than "
+                        f"{MAX_RECORD_BYTES // 2**20} MiB or {MAX_VALUES:,} cells. "
+                        "Look for a quote that is never closed."
+                    )
+                yield lines[-1]
+                if not (line := text.readline(MAX_RECORD_BYTES + 1)):
+                    return
+                lines.append(line)
+
+        source: Iterator[str] = chain(lines[:-1], last_row())
+        if self.quoting == "mysql":
+            source = (re.sub(r"\\.", _mysql_letter, line) for line in source)
+        options = {"skipinitialspace": self._header.is_padded, **_DIALECTS.get(self.quoting, {})}
+        reader = csv.reader(source, delimiter=self.delimiter, strict=True, **options)
+        try:
+            while starts[-1] < count:
+                rows.append(next(reader))
+                starts.append(reader.line_num)
+        except csv.Error as error:
+            row = "".join(lines[starts[-1] : reader.line_num])
+            raise self._bad_quotes(first_line + starts[-1], row, is_open="end of data" in str(error)) from error
+        return rows, starts
 
     def _are_whole_rows(self, lines: list[str]) -> bool:
         """Whether the lines fit the header if their quotes are taken for plain text."""
