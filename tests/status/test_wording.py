@@ -108,6 +108,12 @@ def test_record_that_is_too_large_is_said_by_a_comparison_and_by_the_status():
     assert status_of(snapshot(roll=roll)).notes == ["Too large to compare: 2 products."]
 
 
+@pytest.mark.parametrize("counts", [{"analyzed": 2, "too_large": 2}, {"analyzed": 0, "null_keys": 2}])
+def test_rows_that_were_all_left_out_are_not_called_absent(counts):
+    state, detail = health_of(snapshot(roll=rolled(sync=0, **counts)))
+    assert (state, detail.headline[:2]) == ("unverified", "2 ")
+
+
 def test_summary_gives_changes_keys_accepted_and_the_causes_that_are_not_accepted_first():
     load = LoadResult("loaded", "shop_1", 9, 8, added=2, changed=3, removed=1, mode="patched", left_out=4)
     roll = rolled(unsync=2, missing=2, accepted=7, duplicates=1, null_keys=2, healed=436, previous_unsync=438).result

@@ -271,7 +271,7 @@ def gaps(result: RollResult, words: Words, name: str = "The comparison") -> Iter
     wait = "Wait for the next roll, or lower LAG_MINUTES."
     if has_no_verdicts(result) and result.pending:
         yield "Nothing could be compared yet", f"{name} found that every row had changed too recently to judge.", wait
-    elif has_no_verdicts(result):
+    elif has_no_verdicts(result) and not (result.too_large or result.null_keys):
         cause = f"{name} found no {words.many} on either side."
         yield "Nothing was compared", cause, "Check DATABASE_URL, the query and ES_ALIAS."
     elif result.pending > max(_MAX_PENDING, _MAX_PENDING_SHARE * result.analyzed):
