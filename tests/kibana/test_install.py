@@ -159,6 +159,7 @@ def test_nothing_is_imported_into_a_space_that_does_not_exist(kibana):
     [
         ("", {}, None),
         ("", {"ES_USERNAME": "elastic", "ES_PASSWORD": "żółw:1"}, basic("elastic:żółw:1")),
+        ("", {"ES_USERNAME": "a", "ES_PASSWORD": "caf\udce9"}, "Basic YTpjYWbp"),
         ("", {"ES_API_KEY": "a2V5"}, "ApiKey a2V5"),
         ("", {"ES_HOST": "http://elastic:p%40ss@engine.invalid"}, basic("elastic:p@ss")),
         ("ola:p%2Fw@", {"ES_API_KEY": "a2V5"}, basic("ola:p/w")),

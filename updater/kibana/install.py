@@ -53,8 +53,7 @@ class _NotYet(Exception):
 
 
 def install(settings: Settings, subject: Subject) -> Installed:
-    objects = saved_objects(settings.alias, subject)
-    kibana = _Kibana(settings)
+    objects, kibana = saved_objects(settings.alias, subject), _Kibana(settings)
     reply = kibana.import_when_ready(as_ndjson(objects))
     # Most failures come as HTTP 200.
     if not reply.success or reply.success_count != len(objects):
@@ -87,7 +86,6 @@ class _Kibana:
         for attempt in attempts(timeout):
             try:
                 self._check_ready()
-                self._check_space()
                 return self._import(ndjson)
             except _NotYet as not_yet:
                 cause = str(not_yet)
@@ -110,24 +108,16 @@ class _Kibana:
         # A plugin that has nothing to do with saved objects can keep Kibana degraded for good.
         if level not in ("available", "degraded"):
             raise _NotYet(f"its status is {level}")
-
-    def _check_space(self) -> None:
-        """Kibana imports into a space that does not exist without a word, and nobody would find the objects."""
-        if self.space == self._root:
-            return
-        name, timeout = self._settings.kibana_space, self._settings.es_timeout_seconds
-        if self._ask("GET", f"{self._root}/api/spaces/space/{name}", timeout=timeout).status == 404:
+        # Kibana imports into a space that does not exist without a word, and nobody would find the objects.
+        name = self._settings.kibana_space
+        if self.space != self._root and self._ask("GET", f"{self._root}/api/spaces/space/{name}").status == 404:
             raise UsageError(
                 f"Kibana at {self.address} has no space with the id {name!r}; create it, or mend KIBANA_SPACE."
             )
 
     def _import(self, ndjson: str) -> _ImportReply:
-        reply = self._ask(
-            "POST",
-            f"{self.space}/api/saved_objects/_import?overwrite=true",
-            files={"file": ("updater.ndjson", ndjson.encode(), "application/ndjson")},
-            timeout=self._settings.es_timeout_seconds,
-        )
+        files = {"file": ("updater.ndjson", ndjson.encode(), "application/ndjson")}
+        reply = self._ask("POST", f"{self.space}/api/saved_objects/_import?overwrite=true", files=files)
         if reply.status >= 400:
             raise self._refusal(reply, "Check that it is 8.13 or later, KIBANA_URL and KIBANA_SPACE")
         try:
@@ -137,6 +127,7 @@ class _Kibana:
 
     def _ask(self, method: str, url: str, **options: Any) -> http_client.Reply:
         headers = {"kbn-xsrf": "true", **_authorization(self._settings)}
+        options.setdefault("timeout", self._settings.es_timeout_seconds)
         try:
             reply = http_client.request(method, url, headers=headers, **options)
         except http_client.TlsFailed:
@@ -172,7 +163,8 @@ def _authorization(settings: Settings) -> dict[str, str]:
         login = f"{settings.es_username}:{settings.es_password}"
     if not login and settings.es_host:
         login = _login_in(settings.es_host[0])
-    return {"Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else {}
+    # A password from the environment may hold bytes that are not UTF-8.
+    return {"Authorization": f"Basic {b64encode(login.encode(errors='surrogateescape')).decode()}"} if login else {}
 
 
 def _login_in(address: str) -> str:

@@ -5,16 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from updater.kibana.subject import (
-    Bucket,
-    Dashboard,
-    DataView,
-    Metric,
-    Search,
-    Subject,
-    Visualization,
-    read_source,
-)
+from updater.kibana.subject import Bucket, Dashboard, DataView, Metric, Search, Subject, Visualization, read_source
 from updater.kibana.vis_state import Json, vis_state
 
 # Versions of each type's schema, not of Kibana. It upgrades an old one on import, and refuses one it does not know.
@@ -57,17 +48,13 @@ def _text(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _identity(kind: str, key: str) -> Json:
-    return {"type": kind, "id": f"updater-{key}"}
-
-
 def _object(kind: str, key: str, attributes: Json, references: list[Json]) -> Json:
     stamps = {"coreMigrationVersion": "8.8.0", "typeMigrationVersion": _STAMPS[kind]}
-    return _identity(kind, key) | {"attributes": attributes, "references": references} | stamps
+    return {"type": kind, "id": f"updater-{key}", "attributes": attributes, "references": references} | stamps
 
 
 def _reference(name: str, kind: str, key: str) -> Json:
-    return {"name": name} | _identity(kind, key)
+    return {"name": name, "type": kind, "id": f"updater-{key}"}
 
 
 def _search_source(query: str, **more: str) -> Json:
