@@ -17,7 +17,7 @@ from updater.clock import iso
 from updater.errors import ServiceError
 from updater.manifest.engine_store import EngineStore
 from updater.manifest.history import History
-from updater.manifest.records import ENDED, FileStore, Query, Record
+from updater.manifest.records import ENDED, Query, Record, read_dump, write_dump
 from updater.search.engine import Engine
 
 STATES = ("NEW", "PROCESSING", *ENDED)
@@ -54,13 +54,14 @@ def test_both_stores_give_the_matching_records_oldest_first(store, tmp_path):
         record(number, id=choose(["a:1", "a:12", "A:1"]), app=choose(APPS), state=choose(STATES), attempt=number + 1)
         for number in range(200)
     ]
-    stores = [store, FileStore(tmp_path / "dump.jsonl")]
-    for each in stores:
-        assert list(map(each.append, (records[:50], records[50:]))) == [50, 150]
+    assert list(map(store.append, (records[:50], records[50:]))) == [50, 150]
+    dump = tmp_path / "dump.jsonl"
+    assert write_dump(dump, records) == 200
     apps = {None: APPS, "updater-load": APPS[:2], APPS[0]: APPS[:1], "updater-l*": ()}
     for data_id, app, state in product((None, "a:1"), apps, (None, "FAILED")):
         wanted = [r for r in records if data_id in (None, r.id) and r.app in apps[app] and state in (None, r.state)]
-        assert [list(each.query(Query(data_id, app, state))) for each in stores] == [wanted, wanted]
+        query = Query(data_id, app, state)
+        assert list(store.query(query)) == list(filter(query.matches, read_dump(dump))) == wanted
 
 
 _JSON = st.recursive(
@@ -72,9 +73,9 @@ _JSON = st.recursive(
 
 @given(st.text(min_size=1), st.dictionaries(st.text(), _JSON, max_size=3))
 def test_file_keeps_any_id_and_data(tmp_path_factory, data_id, data):
-    file = FileStore(tmp_path_factory.getbasetemp() / "any.jsonl")
-    file.replace_with([record(id=data_id, data=data)])
-    assert list(file.query(Query(id=data_id))) == [record(id=data_id, data=data)]
+    dump = tmp_path_factory.getbasetemp() / "any.jsonl"
+    write_dump(dump, [record(id=data_id, data=data)])
+    assert list(filter(Query(id=data_id).matches, read_dump(dump))) == [record(id=data_id, data=data)]
 
 
 def test_data_is_free_form(store):

@@ -9,7 +9,7 @@ import msgspec
 from updater.cli.output import print_json_array, print_result, print_table
 from updater.cli.wiring import ENGINE, Needs, invocation
 from updater.errors import UsageError
-from updater.manifest.records import FileStore, Query, Record, State
+from updater.manifest.records import Query, Record, State, read_dump, write_dump
 from updater.words import counted
 
 
@@ -23,11 +23,11 @@ def list_records(
             query = Query(data_id, app, msgspec.convert(state.upper(), State) if state else None)
         except msgspec.ValidationError:
             raise UsageError(f"--state is {state!r}; expected one of {', '.join(get_args(State))}") from None
-        store = FileStore(file) if file else services.manifest
+        found = filter(query.matches, read_dump(file)) if file else services.manifest.query(query)
         if as_json:
-            print_json_array(store.query(query))
+            print_json_array(found)
         else:
-            print_table(("Time", "App", "State", "Outcome", "Id"), map(_row, store.query(query)))
+            print_table(("Time", "App", "State", "Outcome", "Id"), map(_row, found))
 
 
 def _row(record: Record) -> tuple[str, ...]:
@@ -37,16 +37,16 @@ def _row(record: Record) -> tuple[str, ...]:
 
 def dump(*, file: Path, local: bool, as_json: bool) -> None:
     with invocation(Needs((ENGINE,)), local=local) as (services, _):
-        count = FileStore(file).replace_with(services.manifest.query(Query()))
+        count = write_dump(file, services.manifest.query(Query()))
         print_result(as_json, {"manifest": {"dumped": count}}, f"Wrote {counted(count, 'record', ',')} to {file}")
 
 
 def restore(*, file: Path, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE,)), local=local) as (services, _), tempfile.NamedTemporaryFile() as copy:
+    with invocation(Needs((ENGINE,)), local=local) as (services, _), tempfile.TemporaryDirectory() as folder:
         # Read through first, so that a bad line restores nothing; into a copy, since a pipe can be read only once.
-        checked = FileStore(Path(copy.name))
-        read = checked.append(FileStore(file).query(Query()))
-        added = services.manifest.append(checked.query(Query()))
+        copy = Path(folder, "dump.jsonl")
+        read = write_dump(copy, read_dump(file))
+        added = services.manifest.append(read_dump(copy))
         others = "; the others were there" if added < read else ""
         sentence = f"Restored {added:,} of {counted(read, 'record', ',')}{others}"
         print_result(as_json, {"manifest": {"read": read, "restored": added}}, sentence)

@@ -1,13 +1,12 @@
 """A manifest record, a query for records, and the JSON Lines file that holds a dump of them."""
 
-import contextlib
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -23,6 +22,7 @@ ENDED: tuple[State, ...] = ("PROCESSED", "FAILED", "SKIPPED")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-](0\d|1[0-7]):[0-5]\d)?", re.ASCII)
 
 _MAX_LINE_LENGTH = 2**20
+_GIVE_A_DUMP = "give a file that `manifest dump` wrote"
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,64 +85,42 @@ class Query:
         return of_app and all(getattr(record, name) == value for name, value in self.exact_values().items())
 
 
-class FileStore:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def append(self, records: Iterable[Record]) -> int:
-        with self._explaining_writes(), self._path.open("ab") as file:
-            return _write(file, records)
-
-    def replace_with(self, records: Iterable[Record]) -> int:
-        with self._explaining_writes():
-            if self._path.exists() and not self._path.is_file():
-                raise UsageError(f"{self._path} is not a file; give the path of the dump to write")
-            target = self._path.resolve()
-            with replacing(target) as file:
-                count = _write(file, records)
-                if not count and target.exists() and target.stat().st_size:
-                    raise UsageError(
-                        f"The manifest is empty, so {self._path} is left as it is. "
-                        "Check ENVIRONMENT, or give another path."
-                    )
-        return count
-
-    def query(self, query: Query) -> Iterator[Record]:
-        try:
-            with self._path.open(encoding="utf-8-sig") as file:
-                lines = enumerate(iter(partial(file.readline, _MAX_LINE_LENGTH), ""), 1)
-                records = (self._decode(number, line) for number, line in lines if line.strip())
-                yield from filter(query.matches, records)
-        except OSError as error:
-            raise UsageError(f"{self._path} cannot be read ({error.strerror}); check the path") from None
-        except UnicodeDecodeError:
-            raise UsageError(f"{self._path} is not UTF-8 text; give a file that `manifest dump` wrote") from None
-
-    def _decode(self, number: int, line: str) -> Record:
-        if len(line) == _MAX_LINE_LENGTH:
-            raise UsageError(
-                f"Line {number} of {self._path} reaches the limit of {_MAX_LINE_LENGTH:,} characters; "
-                "give a file that `manifest dump` wrote"
-            )
-        try:
-            return msgspec.json.decode(line, type=Record)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise UsageError(
-                f"Line {number} of {self._path} is not a manifest record of version {FORMAT_VERSION} ({error}); "
-                "a dump has one JSON object a line. Mend or remove that line, or use the release that wrote it"
-            ) from None
-
-    @contextlib.contextmanager
-    def _explaining_writes(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise UsageError(f"{self._path} cannot be written ({error.strerror}); choose another path") from None
-
-
-def _write(file: IO[bytes], records: Iterable[Record]) -> int:
+def write_dump(path: Path, records: Iterable[Record]) -> int:
+    """Replaces the file, and returns the number of records."""
     count = 0
-    for record in records:
-        file.write(msgspec.json.encode(record) + b"\n")
-        count += 1
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a file; give the path of the dump to write")
+        with replacing(path.resolve()) as file:
+            for record in records:
+                file.write(msgspec.json.encode(record) + b"\n")
+                count += 1
+            if not count and path.exists() and path.stat().st_size:
+                hint = "Check ENVIRONMENT, or give another path."
+                raise UsageError(f"The manifest is empty, so {path} is left as it is. {hint}")
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written ({error.strerror}); choose another path") from None
     return count
+
+
+def read_dump(path: Path) -> Iterator[Record]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = enumerate(iter(partial(file.readline, _MAX_LINE_LENGTH), ""), 1)
+            yield from (_decode(line, f"Line {number} of {path}") for number, line in lines if line.strip())
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read ({error.strerror}); check the path") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; {_GIVE_A_DUMP}") from None
+
+
+def _decode(line: str, place: str) -> Record:
+    if len(line) == _MAX_LINE_LENGTH:
+        raise UsageError(f"{place} reaches the limit of {_MAX_LINE_LENGTH:,} characters; {_GIVE_A_DUMP}")
+    try:
+        return msgspec.json.decode(line, type=Record)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(
+            f"{place} is not a manifest record of version {FORMAT_VERSION} ({error}); "
+            "a dump has one JSON object a line. Mend or remove that line, or use the release that wrote it"
+        ) from None
