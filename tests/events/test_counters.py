@@ -5,7 +5,7 @@ import redis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from updater.events.counters import MAX_NUMBER, Event, add_events, bucket_starts, prune_buckets, read_buckets
+from updater.events.counters import MAX_NUMBER, NAMES_KEY, Event, add_events, bucket_starts, prune_buckets, read_buckets
 
 WIDTHS = {
     "min": 60,
@@ -29,7 +29,8 @@ def store(redis_url):
 
 def test_an_event_lands_in_one_bucket_of_each_resolution(store):
     assert add_events(store, [Event("view", 3, 1415809680)]) == [""]
-    assert {key: store.hgetall(key) for key in store.keys()} == {  # noqa: SIM118
+    assert store.smembers(NAMES_KEY) == {"view"}
+    assert {key: store.hgetall(key) for key in set(store.keys()) - {NAMES_KEY}} == {
         "gaia:view:min": {"1415809680": "3"},
         "gaia:view:5min": {"1415809500": "3"},
         "gaia:view:15min": {"1415808900": "3"},

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from updater.cron import Cron
-from updater.jobs.timetable import Timetable
+from updater.jobs.scheduler import Timetable
 
 PARIS = ZoneInfo("Europe/Paris")
 

@@ -15,9 +15,7 @@ from tests.support.proxy import TcpProxy
 from tests.support.service import in_process, spawned
 from tests.support.world import geokrety, wait_for
 from updater.clock import HOUR, iso
-from updater.exports.datasets import find_dataset
-from updater.jobs.runner import Runner
-from updater.jobs.scheduler import Heartbeat, Scheduler
+from updater.jobs.scheduler import Scheduler
 from updater.search.lease import Lease
 from updater.services import Services
 from updater.status import alerts
@@ -137,8 +135,7 @@ def test_runs_that_failed_while_the_engine_was_down_are_failing_until_one_succee
 @contextlib.contextmanager
 def in_process_scheduler(world, engine):
     with contextlib.closing(Services(world.settings(ES_HOST=engine.url, ES_TIMEOUT_SECONDS=0.2))) as services:
-        heartbeat = Heartbeat(services.settings)
-        scheduler = Scheduler(Runner(services, find_dataset("geokrety", None), heartbeat), heartbeat)
+        scheduler = Scheduler(services)
         with scheduler.runner.shipping_logs(), in_process(world, scheduler) as service:
             yield scheduler, service
 

@@ -6,9 +6,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.world import wait_for
-from updater.exports.datasets import find_dataset
-from updater.jobs.runner import Runner
-from updater.jobs.scheduler import Heartbeat, Scheduler
+from updater.jobs.scheduler import Scheduler
 from updater.local.server import free_port
 from updater.services import Services
 from updater.web.server import serving
@@ -61,8 +59,7 @@ def in_process(world, scheduler=None, **variables):
 @contextmanager
 def unstarted_scheduler(world, **variables):
     with closing(Services(world.settings(**variables))) as services:
-        heartbeat = Heartbeat(services.settings)
-        yield Scheduler(Runner(services, find_dataset(services.settings.es_index, None), heartbeat), heartbeat)
+        yield Scheduler(services)
 
 
 def spawned(world, **variables):

@@ -9,10 +9,7 @@ import pytest
 
 from tests.support.service import in_process
 from tests.support.world import geokrety
-from updater.exports.datasets import find_dataset
-from updater.jobs.runner import Runner
-from updater.jobs.scheduler import Heartbeat, Scheduler
-from updater.progress import Progress
+from updater.jobs.scheduler import Scheduler
 from updater.services import Services
 from updater.status.check import probe_connection
 
@@ -214,8 +211,7 @@ def test_each_job_of_serve_reads_the_dataset_once(shop, world):
     shop.export(documents)
     settings = world.settings()
     with closing(Services(settings)) as services:
-        runner = Runner(services, find_dataset("products", settings.mappings_dir), Progress())
-        scheduler = Scheduler(runner, Heartbeat(settings))
+        scheduler = Scheduler(services)
         scheduler.tick()
         shop.as_dataset(idKey="name")
         scheduler.timetable.next_run = 0

@@ -18,7 +18,7 @@ from updater.cli.wiring import reporting
 from updater.demo.sandbox import EXAMPLES, SETTINGS, CheckedRoll, CommandRun, Example, FaultCheck, Sandbox, open_sandbox
 from updater.errors import Stopped, UpdaterError, UsageError
 from updater.jobs.runner import Report
-from updater.jobs.scheduler import Heartbeat, Scheduler
+from updater.jobs.scheduler import Scheduler
 from updater.local.server import free_port
 from updater.services import Services
 from updater.status.records import Filter, list_unsync
@@ -83,8 +83,7 @@ def serve(*, size: int, port: int, as_json: bool, dataset: str) -> None:
             sandbox.heal(_DRIFT_SERVED, _ENDING)
             progress.end()
             settings = sandbox.services.settings.model_copy(update={"http_port": port, "admin_port": free_port()})
-            heartbeat = Heartbeat(settings)
-            scheduler = Scheduler(sandbox.runner(heartbeat), heartbeat)
+            scheduler = Scheduler(sandbox.services)
             scheduler.timetable.after_run(sandbox.services.clock(), succeeded=True)
             # From here on a signal is how it is meant to end, so the exit code is 0.
             with contextlib.suppress(Stopped), scheduler.runner.shipping_logs(), serving(Services(settings), scheduler):

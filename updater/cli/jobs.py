@@ -13,7 +13,7 @@ from updater.compare.profile import no_rolls
 from updater.errors import UNSYNC_EXIT_CODE, ExportRefused, Stopped
 from updater.jobs.order import Order
 from updater.jobs.runner import Report, Runner
-from updater.jobs.scheduler import Heartbeat, Scheduler
+from updater.jobs.scheduler import Scheduler
 from updater.logs.lines import log_failure
 from updater.status.health import health_of
 from updater.status.snapshot import SnapshotReader
@@ -57,9 +57,8 @@ def serve(*, local: bool) -> None:
     needs = Needs((ENGINE, EXPORT), (REDIS, DATABASE))
     # A signal is how a service is meant to end, so the exit code is 0.
     with invocation(needs, local=local) as (services, _), contextlib.suppress(Stopped):
-        heartbeat = Heartbeat(services.settings)
-        runner = Runner(services, services.profile.dataset, heartbeat)
-        scheduler = Scheduler(runner, heartbeat)
+        scheduler = Scheduler(services)
+        runner = scheduler.runner
         with runner.shipping_logs(), serving(services, scheduler):
             runner.check_redis()
             try:

@@ -14,6 +14,7 @@ from updater.settings.parsers import RESOLUTION_SECONDS
 # Redis counts in 64 bits.
 MAX_NUMBER = 2**63 - 1
 _READ_BATCH_SIZE = 2000
+_PRUNE_BATCH_SIZE = 1000
 # Each name takes eight keys that never expire, so a client that puts an id in the name could fill Redis.
 MAX_NAMES = 10_000
 NAMES_KEY = "updater:event-names"
@@ -25,17 +26,14 @@ RESERVED_NAME = "reserved name"
 
 # A script is not rolled back when a command fails, so this one undoes an event that only some resolutions took.
 _ADD = """
-local max_names = tonumber(ARGV[2])
-
 local function add(amount, buckets, name, prefixes, is_reserved)
     for _, prefix in ipairs(prefixes) do
         is_reserved = is_reserved or redis.call('SISMEMBER', KEYS[2], prefix) == 1
     end
     if is_reserved then return ARGV[4] end
     -- The widest buckets are kept longest. A name that has one is known, whoever first counted it.
-    local is_new = max_names and redis.call('EXISTS', buckets[#buckets][1]) == 0
-        and redis.call('SISMEMBER', KEYS[1], name) == 0
-    if is_new and redis.call('SCARD', KEYS[1]) >= max_names then return ARGV[3] end
+    local is_new = redis.call('EXISTS', buckets[#buckets][1]) == 0 and redis.call('SISMEMBER', KEYS[1], name) == 0
+    if is_new and redis.call('SCARD', KEYS[1]) >= tonumber(ARGV[2]) then return ARGV[3] end
     for position, bucket in ipairs(buckets) do
         local reply = redis.pcall('HINCRBY', bucket[1], bucket[2], amount)
         if type(reply) == 'table' then
@@ -51,8 +49,6 @@ local errors = {}
 for number, event in ipairs(cjson.decode(ARGV[1])) do errors[number] = add(unpack(event)) end
 return errors
 """
-
-_PRUNE_BATCH_SIZE = 1000
 
 
 class Event(NamedTuple):
@@ -75,12 +71,10 @@ def _dashed(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "-", name)
 
 
-def add_events(
-    redis: Redis, events: Sequence[Event], max_names: int | None = None, reserved_prefixes: Collection[str] = ()
-) -> list[str]:
+def add_events(redis: Redis, events: Sequence[Event], reserved_prefixes: Collection[str] = ()) -> list[str]:
     """One atomic round trip. Gives, for each event, why Redis did not count it, or an empty text.
 
-    With `max_names`, a new name is refused with TOO_MANY_NAMES once that many have been added under a limit.
+    A new name is refused with TOO_MANY_NAMES once MAX_NAMES have been added.
     A roll's counter is refused with RESERVED_NAME, if its prefix is in `reserved_prefixes` or reserved in Redis.
     """
     given = []
@@ -90,16 +84,15 @@ def add_events(
         prefixes = [name[: suffix.start()] for suffix in _ROLL_SUFFIX.finditer(name)]
         is_reserved = any(prefix in map(_dashed, reserved_prefixes) for prefix in prefixes)
         given.append((str(increment), buckets, name, prefixes, is_reserved))
-    arguments = (msgspec.json.encode(given), str(max_names), TOO_MANY_NAMES, RESERVED_NAME)
+    arguments = (msgspec.json.encode(given), str(MAX_NAMES), TOO_MANY_NAMES, RESERVED_NAME)
     errors: list[str] = redis.eval(_ADD, 2, NAMES_KEY, _PREFIXES_KEY, *arguments)
     return errors
 
 
 def bucket_starts(start: int, end: int, resolution: str) -> range:
     """Both ends are rounded down and included."""
-    if start > end:
-        return range(0)
-    return range(bucket_start(start, resolution), end + 1, RESOLUTION_SECONDS[resolution])
+    width = RESOLUTION_SECONDS[resolution]
+    return range(start - start % width, end + 1, width) if start <= end else range(0)
 
 
 def read_buckets(redis: Redis, name: str, resolution: str, starts: range) -> Iterator[list[Bucket]]:
@@ -119,13 +112,9 @@ def counter_key(name: str, resolution: str) -> str:
     return f"gaia:{name}:{resolution}"
 
 
-def bucket_start(timestamp: int, resolution: str) -> int:
-    return timestamp - timestamp % RESOLUTION_SECONDS[resolution]
-
-
 def buckets_of(name: str, timestamp: int) -> list[tuple[str, int]]:
     """The key and field of every bucket that an event at this time falls in."""
-    return [(counter_key(name, resolution), bucket_start(timestamp, resolution)) for resolution in RESOLUTION_SECONDS]
+    return [(counter_key(name, each), timestamp - timestamp % width) for each, width in RESOLUTION_SECONDS.items()]
 
 
 def prune_buckets(redis: Redis, days_by_resolution: Mapping[str, float], now: float) -> int:

@@ -2,9 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 
 import msgspec
+from msgspec.structs import asdict
 
 from updater.background import batched
 from updater.cases.acceptances import Acceptance, Acceptances, new_acceptance_id, record_acceptance, record_undo
@@ -40,7 +43,9 @@ def accept_records(job: JobContext, keys: Sequence[Key], reason: str, until: str
         raise UsageError(
             f"There is no open case for {named}, so nothing was accepted. `updater unsync` lists the cases."
         )
-    _replace_earlier(job, None, {case.key for case in cases})
+    # Otherwise an earlier acceptance would outlast the new one's end.
+    if earlier := _listed_among(Acceptances(job.journal, services.clock()), set(keys)):
+        record_undo(job.journal, [], earlier)
     acceptance = _new(services, reason, until, count=len(cases))
     faults = ((case.key, field, case.faults[field]) for case in cases for field in case.wrong_fields)
     record_acceptance(job.journal, acceptance, faults)
@@ -48,12 +53,13 @@ def accept_records(job: JobContext, keys: Sequence[Key], reason: str, until: str
 
 
 def accept_cause(job: JobContext, cause_id: str, reason: str, until: str | None) -> Listed:
-    services = job.services
-    store = services.cases
+    services, store = job.services, job.services.cases
     cause = next((each for each in store.causes() if each.id == cause_id), None)
     if cause is None:
         raise UsageError(f"No open case has the cause {cause_id!r}; `updater causes` lists the causes with their ids.")
-    _replace_earlier(job, cause.id, set())
+    standing = Acceptances(job.journal, services.clock())
+    if earlier := [each.id for each in standing.current.values() if each.cause == cause_id]:
+        record_undo(job.journal, earlier, [])
     acceptance = _new(services, reason, until, count=cause.count)
     acceptance.cause, acceptance.summary = cause.id, cause.summary
     acceptance.covers_later = cause.kind not in _KINDS_OF_TODAY_ONLY
@@ -75,7 +81,7 @@ def undo(job: JobContext, given: Sequence[str], cause_id: str | None) -> int:
     ended = [each for each in standing.current.values() if named & {each.id, each.cause}]
     others = named - {name for each in ended for name in (each.id, each.cause)}
     records = {_record_id(services, name): name for name in others - {cause_id}}
-    listed = {record_id for _, faults in standing.listings() for record_id, _, _ in faults if record_id in records}
+    listed = _listed_among(standing, records)
     if unknown := others - {records[each] for each in listed}:
         raise UsageError(
             f"Nothing is accepted as {', '.join(sorted(unknown))}, so nothing was undone. "
@@ -88,24 +94,18 @@ def undo(job: JobContext, given: Sequence[str], cause_id: str | None) -> int:
 
 def list_acceptances(services: Services) -> list[Listed]:
     """Those that hold, oldest first."""
-    found: dict[str, Listed] = {}
-    for acceptance, faults in Acceptances(services.history, services.clock()).listings():
-        listed = found.setdefault(acceptance.id, Listed(**msgspec.structs.asdict(acceptance)))
+    found = []
+    for acceptance, parts in groupby(Acceptances(services.history, services.clock()).listings(), itemgetter(0)):
         # A record's faults follow each other, but may straddle two parts.
-        ids = [each for each in dict.fromkeys(record_id for record_id, _, _ in faults) if each not in listed.record_ids]
-        listed.records += len(ids)
-        listed.record_ids += ids[: _IDS_LISTED - len(listed.record_ids)]
-    return list(found.values())
+        ids = (record_id for record_id, _ in groupby(fault[0] for _, faults in parts for fault in faults))
+        first = list(islice(ids, _IDS_LISTED))
+        found.append(Listed(**asdict(acceptance), records=len(first) + sum(1 for _ in ids), record_ids=first))
+    return found
 
 
-def _replace_earlier(job: JobContext, cause_id: str | None, record_ids: set[str]) -> None:
-    """Otherwise the earlier one would outlast the new one's end."""
-    services = job.services
-    standing = Acceptances(job.journal, services.clock())
-    ended = [each.id for each in standing.current.values() if cause_id and each.cause == cause_id]
-    listed = {record_id for _, faults in standing.listings() for record_id, _, _ in faults if record_id in record_ids}
-    if ended or listed:
-        record_undo(job.journal, ended, listed)
+def _listed_among(standing: Acceptances, keys: Collection[Key]) -> set[Key]:
+    """Those that an acceptance names one by one."""
+    return {key for _, faults in standing.listings() for key, _, _ in faults if key in keys}
 
 
 def _new(services: Services, reason: str, until: str | None, count: int) -> Acceptance:
@@ -121,11 +121,10 @@ def _record_id(services: Services, name: str) -> str:
 
 
 def _apply(job: JobContext, acceptance: Acceptance, cases: Iterable[Case]) -> Listed:
-    services = job.services
     _renew(job, cases)
-    what = acceptance.summary or services.profile.words.counted(acceptance.count)
+    what = acceptance.summary or job.services.profile.words.counted(acceptance.count)
     log.info("Accepted: %s. Reason: %s", what.rstrip("."), acceptance.reason, extra=event("acceptance-added"))
-    return next(each for each in list_acceptances(services) if each.id == acceptance.id)
+    return next(each for each in list_acceptances(job.services) if each.id == acceptance.id)
 
 
 def _renew(job: JobContext, cases: Iterable[Case]) -> int:

@@ -3,6 +3,7 @@
 import logging
 
 from updater.errors import ServiceError
+from updater.logs.lines import event
 from updater.services import Services
 from updater.status.alerts import DRIFT, FAILING, checked_alerts, firing
 from updater.status.notifying import Notifier, send_alerts
@@ -44,8 +45,9 @@ class Alerting:
             # The scheduler clears its failures only after this call, so GkmRunsFailing may be out of date here.
             is_repeated = log_all and not (alert.name == FAILING and self.failures.by_job)
             if is_repeated or self._logged.get(alert.name) != alert.doublings:
-                fields = {"alert": {"name": alert.name, "severity": alert.severity}}
-                log.warning("%s", alert.summary, extra={"action": "alert", "fields": fields})
+                log.warning(
+                    "%s", alert.summary, extra=event("alert", alert={"name": alert.name, "severity": alert.severity})
+                )
         self._logged = {name: each for name, each in self._logged.items() if name not in checked}
         self._logged |= {alert.name: alert.doublings for alert in current}
         warnings = self._send(snapshot, known, checked)
@@ -59,10 +61,7 @@ class Alerting:
         alerts = [each for each in firing(snapshot, with_values=snapshot.profile.is_public) if each.name in known]
         warnings = self._notifier.notify(alerts, checked, _cause_lines(snapshot)) if self._notifier else []
         if snapshot.settings.alertmanager_url:
-            # Several datasets may read one index, and one must not resolve another's alerts.
-            is_shared = not self._services.profile.is_loaded
-            warning = send_alerts(snapshot.settings, alerts, checked, snapshot.now, names_dataset=is_shared)
-            warnings += filter(None, [warning])
+            warnings += send_alerts(snapshot, alerts, checked)
         return warnings
 
     def _remember_drift(self, snapshot: Snapshot) -> bool:

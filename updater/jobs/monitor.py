@@ -86,7 +86,7 @@ class _Cycle:
         self._services, self._settings, self._store = job.services, job.services.settings, job.services.cases
         self._fence, self._now = job.fence(), job.services.clock()
         self._accepts = Acceptances(job.journal, self._now).accepts
-        self._stuck_before = self._now - self._settings.monitor_stuck_hours * HOUR
+        self._stuck_age = self._settings.monitor_stuck_hours * HOUR
         # For GeoKrety the subject is GKM, and not our copy of its export.
         self._asks_gkm = self._settings.es_index == GEOKRETY
         self._opened = contextlib.ExitStack()
@@ -96,9 +96,7 @@ class _Cycle:
     def run(self) -> CycleResult:
         settings, result = self._settings, CycleResult("validated" if self._dry_run else "finished")
         rested_since = self._now - settings.monitor_recheck_hours * HOUR
-        chosen = choose(
-            self._store.cases(), rested_since, settings.monitor_limit, settings.monitor_stuck_hours * HOUR, self._now
-        )
+        chosen = choose(self._store.cases(), rested_since, settings.monitor_limit, self._stuck_age, self._now)
         result.skipped = self._store.counts()["ko"] - len(chosen)
         with self._opened:
             steps = self._look_again({case.key: case for case in chosen}) if chosen else {}
@@ -138,39 +136,32 @@ class _Cycle:
         """A case whose look-up failed is left out."""
         steps: dict[Key, Step] = {}
         self._job.progress.begin("Looking again", len(cases))
-        sides, asks_gkm = self._sides, self._asks_gkm
-        context = check_context(sides.rules, sides.profile, self._now, self._accepts)._replace(
-            stuck_before=self._stuck_before
-        )
+        sides = self._sides
+        context = check_context(sides.rules, sides.profile, self._now, self._accepts)
+        context = context._replace(stuck_before=self._now - self._stuck_age)
         rejections = rejections_of(self._job.journal, sides.live.name) if sides.live else {}
         causes = self._store.cause_rules()
-        for diffs in batched(self._recheck(sides, list(cases), rejections, asks_gkm), CASE_BATCH_SIZE):
+        for diffs in batched(self._recheck(list(cases), rejections), CASE_BATCH_SIZE):
             note_rejections(diffs, rejections)
             made = [advance(cases[diff.key], diff, context) for diff in add_causes(diffs, causes, sides)]
             steps |= {step.case.key: step for step in made}
             found = (cause for diff in diffs for cause in diff.causes.values())
             self._save(made, found, looked=[diff.key for diff in diffs], look_time=str(self._now))
-        if asks_gkm:
+        if self._asks_gkm:
             closed = [key for key, step in steps.items() if step.is_closed]
             self._is_loaded_copy_older = any(diff.wrong_fields for diffs in recheck(sides, closed) for diff in diffs)
         return {key: steps[key] for key in cases if key in steps}
 
-    def _recheck(
-        self, sides: Sides, keys: list[Key], rejections: Mapping[Key, str], asks_gkm: bool
-    ) -> Iterator[RecordDiff]:
+    def _recheck(self, keys: list[Key], rejections: Mapping[Key, str]) -> Iterator[RecordDiff]:
+        sides, progress = self._sides, self._job.progress
         # The export had a rejected record all along, so only the index can show that a load has taken it.
-        of_gkm = [key for key in keys if asks_gkm and key not in rejections]
-        if of_gkm:
-            mirror = GkmMirror(self._settings, sides, self._api, self._refused(), self._job.progress)
+        if self._asks_gkm and (of_gkm := [key for key in keys if key not in rejections]):
+            since_live = takewhile(lambda load: load.outcome != "loaded", self._job.journal.endings(LOAD))
+            refused = {load.export_hash for load in since_live if load.outcome == "refused"}
+            mirror = GkmMirror(self._settings, sides, self._api, refused, progress)
             yield from chain.from_iterable(recheck(sides, of_gkm, mirror))
-        yield from recheck_settled(
-            sides, [key for key in keys if not asks_gkm or key in rejections], self._job.progress
-        )
-
-    def _refused(self) -> set[str]:
-        """The hashes of the exports that loads have refused since one last went live."""
-        since_live = takewhile(lambda load: load.outcome != "loaded", self._job.journal.endings(LOAD))
-        return {load.export_hash for load in since_live if load.outcome == "refused"}
+            keys = [key for key in keys if key in rejections]
+        yield from recheck_settled(sides, keys, progress)
 
     def _open_cases(self, steps: Mapping[Key, Step], result: CycleResult) -> Iterator[Case]:
         """Ends the acceptances that have run out, and counts the stuck. A dry run has not saved its `steps`."""
@@ -187,6 +178,7 @@ class _Cycle:
     def _follow_roll(self, result: CycleResult, cases: Iterator[Case]) -> None:
         roll, completion = self._store.last_roll(), self._store.completion()
         if roll is None or completion is None or self._store.has_lost_keys():
+            # There is no roll to follow, but reading the cases still ends acceptances and counts the stuck.
             deque(cases, maxlen=0)
             return
         completion.shares = completion_shares(roll, cases)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NoReturn
 
 import schedule
@@ -13,11 +13,11 @@ from updater.cron import Cron
 from updater.errors import ServiceError, UsageError
 from updater.jobs.order import Order
 from updater.jobs.runner import Report, Runner
-from updater.jobs.timetable import Timetable
 from updater.load.options import LoadOptions
 from updater.logs.lines import log_failure
 from updater.manifest.history import LOAD, MONITOR, ROLL
 from updater.progress import Progress
+from updater.services import Services
 from updater.settings import Settings
 from updater.status.check import probe_connection
 
@@ -25,6 +25,31 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
 _HOUSEKEEPING_SECONDS = 60
+# As multiples of UPDATE_RETRY_SECONDS. The last outlasts the 15 minutes in which GKM rewrites a bad export.
+_RETRY_STEPS = (1, 2, 4, 8, 16)
+
+
+class Timetable:
+    """The first run is due at once. Times that pass during a run are not made up for."""
+
+    def __init__(self, cron: Cron, first_retry_seconds: float, now: float) -> None:
+        self._cron = cron
+        self._first_retry_seconds = first_retry_seconds
+        self._retries = 0
+        self.next_run = now
+
+    @property
+    def is_retry(self) -> bool:
+        return self._retries > 0
+
+    def after_run(self, now: float, *, succeeded: bool) -> None:
+        scheduled = self._cron.next_after(datetime.fromtimestamp(now, UTC)).timestamp()
+        if not succeeded and self._retries < len(_RETRY_STEPS):
+            retry = now + self._first_retry_seconds * _RETRY_STEPS[self._retries]
+            if retry < scheduled:
+                self.next_run, self._retries = retry, self._retries + 1
+                return
+        self.next_run, self._retries = scheduled, 0
 
 
 class Heartbeat(Progress):
@@ -50,18 +75,17 @@ class Heartbeat(Progress):
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, heartbeat: Heartbeat) -> None:
-        self.runner = runner
-        self.heartbeat = heartbeat
-        self.failures = runner.alerting.failures
-        self._settings = settings = runner.services.settings
-        self._clock = runner.services.clock
-        self.timetable = Timetable(
-            Cron(settings.update_schedule, settings.zone), settings.update_retry_seconds, self._clock()
-        )
+    def __init__(self, services: Services) -> None:
+        settings = services.settings
+        self._settings, self._clock = settings, services.clock
+        self.heartbeat = Heartbeat(settings)
+        self.runner = Runner(services, services.profile.dataset, self.heartbeat)
+        self.failures = self.runner.alerting.failures
+        cron = Cron(settings.update_schedule, settings.zone)
+        self.timetable = Timetable(cron, settings.update_retry_seconds, self._clock())
         self._has_run = False
         self._tasks = schedule.Scheduler()
-        self._tasks.every(_HOUSEKEEPING_SECONDS).seconds.do(self._run_safely, runner.housekeep)
+        self._tasks.every(_HOUSEKEEPING_SECONDS).seconds.do(self._run_safely, self.runner.housekeep)
         if settings.has_rolls and settings.monitor_interval_minutes:
             seconds = max(1, round(settings.monitor_interval_minutes * MINUTE))
             self._tasks.every(seconds).seconds.do(self._run_safely, self._monitor)

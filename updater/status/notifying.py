@@ -5,21 +5,19 @@ import hashlib
 import re
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
 from updater import http_client
-from updater.background import in_background
 from updater.clock import DAY, iso
 from updater.errors import ServiceError, UsageError
 from updater.services import Services
 from updater.settings import Settings
 from updater.status.alerts import FAILING, REFUSED, Alert
 from updater.status.check import Check, Probes
-from updater.status.snapshot import StateDocument
+from updater.status.snapshot import Snapshot, StateDocument
 from updater.urls import public_url
 
 Entry = TypeVar("Entry")
@@ -124,7 +122,8 @@ class Notifier:
         self._channels: dict[str, _Channel] = {}
         self._is_reachable = False
         self._own_claim = 0.0
-        self._sending: dict[str, Future[None]] = {}
+        # A channel that still hangs is not asked again, and its late answer still counts.
+        self._senders = Probes(DEADLINE_SECONDS)
         self._delivered: set[str] = set()
 
     def load_state(self) -> None:
@@ -150,13 +149,13 @@ class Notifier:
             key: self._with_new_messages(self._channels.get(key, _Channel()), firing, checked, causes)
             for key in self._urls
         }
-        is_due = any(channel.waiting for channel in channels.values())
-        if not self._save(channels, now + _CLAIM_SECONDS if is_due else 0):
+        sends = {key: partial(self._send_waiting, key, channel) for key, channel in channels.items() if channel.waiting}
+        if not self._save(channels, now + _CLAIM_SECONDS if sends else 0):
             return []
         self._channels = channels
-        if not is_due:
+        if not sends:
             return []
-        self._deliver()
+        self._senders.ask_all(sends)
         self._channels = {key: self._undelivered(channel) for key, channel in channels.items()}
         self._save(self._channels, 0)
         urls = self._services.settings.notify_urls
@@ -199,18 +198,14 @@ class Notifier:
                 self._stored, self._own_claim = state, claimed_until
         return True
 
-    def _deliver(self) -> None:
-        for key, channel in self._channels.items():
-            # A channel that still hangs is not asked again, and its late answer still counts.
-            if channel.waiting and (key not in self._sending or self._sending[key].done()):
-                self._sending[key] = in_background(partial(self._send_in_order, self._urls[key], channel.waiting))
-        wait(self._sending.values(), DEADLINE_SECONDS)
-
-    def _send_in_order(self, url: str, messages: Mapping[str, Message]) -> None:
-        for message_id, message in messages.items():
-            if message_id not in self._delivered and not send(url, message):
-                return
-            self._delivered.add(message_id)
+    def _send_waiting(self, key: str, channel: _Channel) -> None:
+        """In order: a message that fails holds the later ones back."""
+        # Whatever a plugin of Apprise raises, the message only stays in the queue.
+        with contextlib.suppress(Exception):
+            for message_id, message in channel.waiting.items():
+                if message_id not in self._delivered and not send(self._urls[key], message):
+                    return
+                self._delivered.add(message_id)
 
     def _undelivered(self, channel: _Channel) -> _Channel:
         return _Channel(channel.begun, _without(channel.waiting, self._delivered), channel.doublings)
@@ -233,12 +228,13 @@ def _without(entries: Mapping[str, Entry], names: Collection[str]) -> dict[str, 
     return {name: entry for name, entry in entries.items() if name not in names}
 
 
-def send_alerts(
-    settings: Settings, firing: Sequence[Alert], checked: Collection[str], now: float, *, names_dataset: bool = False
-) -> str | None:
+def send_alerts(snapshot: Snapshot, firing: Sequence[Alert], checked: Collection[str]) -> list[str]:
     """Fires these, and resolves the others among the `checked` names. Returns a warning if that failed."""
+    settings, now = snapshot.settings, snapshot.now
     own = {"service": "gkm-updater", "environment": settings.environment, "alias": settings.alias}
-    own |= {"dataset": settings.es_index} if names_dataset else {}
+    if not snapshot.profile.is_loaded:
+        # Several datasets may read one index, and one must not resolve another's alerts.
+        own["dataset"] = settings.es_index
     url = f"{settings.alertmanager_url}/api/v2/alerts"
     # Alertmanager notifies again only of an alert with new labels, so each doubling fires one more.
     alerts: list[dict[str, Any]] = [
@@ -264,8 +260,8 @@ def send_alerts(
             _call("POST", url, json=resolved)
     except (http_client.RequestFailed, LookupError, TypeError, ValueError) as error:
         cause = error if isinstance(error, http_client.RequestFailed) else "its answer is not a list of alerts"
-        return f"Alertmanager at {public_url(settings.alertmanager_url)} failed ({cause}); check ALERTMANAGER_URL."
-    return None
+        return [f"Alertmanager at {public_url(settings.alertmanager_url)} failed ({cause}); check ALERTMANAGER_URL."]
+    return []
 
 
 def _resolved(active: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ from updater.logs.stream import lines_of, stream_name
 from updater.services import Services
 from updater.status.plain_text import csv_parts
 from updater.status.report import notes_of, progress_of
-from updater.status.snapshot import read_cases
+from updater.status.snapshot import own_cases, read_cases
 from updater.values.keys import Key, sort_key
 
 # Stands for every state but `accepted`.
@@ -73,26 +74,26 @@ class Unsync(msgspec.Struct, rename="camel"):
     def of(cls, case: Case, profile: Profile, searched: str | None = None) -> "Unsync":
         names, values, faults = profile.id_fields(case.key), case.values, case.faults
         return cls(
-            names.get("geokretyId", UNSET),
-            names.get("gkCode", UNSET),
-            case.verdict,
-            case.fields,
-            case.state,
-            iso(case.first_time),
-            iso(case.last_time),
-            case.count,
-            case.roll_id,
-            values["database"],
-            values.get("gkm", UNSET),
-            values.get("mirror", UNSET),
-            case.key,
-            profile.label(case.key),
-            {field: iso(fault.since) for field, fault in faults.items()},
-            {field: faults[field].cause for field in case.wrong_fields},
-            tuple(field for field in case.wrong_fields if faults[field].accepted),
-            _time_of_change(case.changed_at),
-            case.note,
-            _fields_holding(searched, case) if searched else UNSET,
+            geokrety_id=names.get("geokretyId", UNSET),
+            gk_code=names.get("gkCode", UNSET),
+            reason=case.verdict,
+            unsync_fields=case.fields,
+            state=case.state,
+            first_time=iso(case.first_time),
+            last_time=iso(case.last_time),
+            count=case.count,
+            roll_id=case.roll_id,
+            database=values["database"],
+            gkm=values.get("gkm", UNSET),
+            mirror=values.get("mirror", UNSET),
+            record_id=case.key,
+            label=profile.label(case.key),
+            since={field: iso(fault.since) for field, fault in faults.items()},
+            causes={field: faults[field].cause for field in case.wrong_fields},
+            accepted_fields=tuple(field for field in case.wrong_fields if faults[field].accepted),
+            updated_at=_time_of_change(case.changed_at),
+            note=case.note,
+            matched_fields=_fields_holding(searched, case) if searched else UNSET,
         )
 
     @property
@@ -123,7 +124,7 @@ class Filter:
             and self.reason in (None, case.verdict)
             and self.state in (None, case.state, None if case.accepted else UNACCEPTED)
             and (not self.cause or any(case.faults[field].cause == self.cause for field in case.wrong_fields))
-            and (not self.text or _searchable(self.text) in _searchable(_texts(case, profile)))
+            and (not self.text or _names_or_holds(self.text, case, profile))
         )
 
 
@@ -135,9 +136,9 @@ def _time_of_change(changed_at: float | None) -> str | None:
         return None
 
 
-def _texts(case: Case, profile: Profile) -> str:
+def _names_or_holds(text: str, case: Case, profile: Profile) -> bool:
     values = (value or "" for side in case.values.values() for value in side.values())
-    return "\0".join([case.key, profile.label(case.key), *values])
+    return _searchable(text) in _searchable("\0".join([case.key, profile.label(case.key), *values]))
 
 
 def _fields_holding(text: str, case: Case) -> list[str]:
@@ -161,7 +162,7 @@ def page_of_unsync(
     services: Services, wanted: Filter, offset: int, limit: int, after: Key | None = None, before: Key | None = None
 ) -> Page:
     """The page starts behind `after`, or ends ahead of `before`, so cases that close meanwhile make it skip none."""
-    with _own_cases(services) as store:
+    with own_cases(services) as store:
         if (selected := _set_of(store, wanted)) is None:
             total, start, cases = _scanned_page(services, wanted, offset, limit, after, before)
         else:
@@ -244,23 +245,16 @@ def rolled_fields(roll: FinishedRoll | None) -> list[str]:
 
 def list_causes(services: Services) -> list[CauseCount]:
     """Of the open cases, largest first."""
-    with _own_cases(services) as store:
+    with own_cases(services) as store:
         return store.causes()
 
 
 def _matching(services: Services, wanted: Filter) -> Iterator[Case]:
     profile, exact = services.profile, exact_key(services.profile, wanted)
-    with _own_cases(services) as store:
+    with own_cases(services) as store:
         if exact is not None and (named := store.case(exact)) and replace(wanted, text=None).matches(named, profile):
             yield named
         yield from (case for case in store.cases(wanted.cause) if case.key != exact and wanted.matches(case, profile))
-
-
-@contextlib.contextmanager
-def _own_cases(services: Services) -> Iterator[CaseStore]:
-    with services.explaining_redis():
-        services.check_redis_owner()
-        yield services.cases
 
 
 class FieldComparison(msgspec.Struct):
@@ -310,7 +304,7 @@ class Explanation(msgspec.Struct, rename="camel", kw_only=True):
 def explain(services: Services, key: Key) -> Explanation:
     """The database beside the live index, field by field, with the record's causes and its history."""
     profile, names = services.profile, services.profile.id_fields(key)
-    with _own_cases(services) as store:
+    with own_cases(services) as store:
         case, last_ok, cases = store.case(key), store.last_ok(key), read_cases(services)
     with open_sides(profile, services.settings, services.engine, now=services.clock()) as sides:
         (diff,) = chain.from_iterable(recheck(sides, [key]))
@@ -361,33 +355,25 @@ def _history(services: Services, names: dict[str, Any]) -> tuple[list[dict[str, 
         "sort": [{"@timestamp": "desc"}],
         "size": _MAX_LOG_LINES,
     }
-    lines = services.engine.sources(stream_name(services.settings.environment), body)
+    found = services.engine.sources(stream_name(services.settings.environment), body)
+    lines = [_history_entry(line, services.profile.mirror_side) for line in found]
     # The line that says `stuck` falls among the `unsync` lines of one unchanged difference.
-    stuck = [[line] for line in lines if line["event"]["action"] == "stuck"]
-    others = (line for line in lines if line["event"]["action"] != "stuck")
-    runs = stuck + [list(run) for _, run in groupby(others, lambda line: _content(line, services.profile.mirror_side))]
-    changes = [
-        {
-            "timestamp": run[-1]["@timestamp"],
-            "action": run[-1]["event"]["action"],
-            "reason": run[-1]["event"].get("reason"),
-            "rollId": run[-1].get("rollId"),
-            "message": run[-1]["message"],
-            "values": _values(run[-1], services.profile.mirror_side),
-            "times": len(run),
-            "until": run[0]["@timestamp"],
-        }
-        for run in sorted(runs, key=lambda run: run[-1]["@timestamp"], reverse=True)
-    ]
+    runs = [[line] for line in lines if line["action"] == "stuck"]
+    others = (line for line in lines if line["action"] != "stuck")
+    runs += [list(run) for _, run in groupby(others, itemgetter("action", "reason", "values"))]
+    changes = [run[-1] | {"times": len(run), "until": run[0]["timestamp"]} for run in runs]
+    changes.sort(key=itemgetter("timestamp"), reverse=True)
     return changes[:_MAX_CHANGES], len(changes) > _MAX_CHANGES or len(lines) == _MAX_LOG_LINES
 
 
-def _values(line: dict[str, Any], mirror_side: str) -> list[dict[str, str | None]]:
-    """Of the fields that the line is about. Only a line that reports a difference has both sides."""
-    database, mirror = line.get("database", {}), line.get(mirror_side, {})
-    fields = line.get("unsyncFields", ())
-    return [{"field": field, "database": database.get(field), "mirror": mirror.get(field)} for field in fields]
-
-
-def _content(line: dict[str, Any], mirror_side: str) -> object:
-    return line["event"]["action"], line["event"].get("reason"), _values(line, mirror_side)
+def _history_entry(line: dict[str, Any], mirror_side: str) -> dict[str, Any]:
+    """Only a line that reports a difference has the values of both sides."""
+    database, mirror, fields = line.get("database", {}), line.get(mirror_side, {}), line.get("unsyncFields", ())
+    return {
+        "timestamp": line["@timestamp"],
+        "action": line["event"]["action"],
+        "reason": line["event"].get("reason"),
+        "rollId": line.get("rollId"),
+        "message": line["message"],
+        "values": [{"field": field, "database": database.get(field), "mirror": mirror.get(field)} for field in fields],
+    }

@@ -101,7 +101,7 @@ class Unavailable(msgspec.Struct, rename="camel"):
 
 def status_of(snapshot: Snapshot) -> Status | Unavailable:
     health, detail = health_of(snapshot)
-    settings, engine, redis, roll = snapshot.settings, snapshot.engine, snapshot.redis, snapshot.roll
+    settings, engine, roll = snapshot.settings, snapshot.engine, snapshot.roll
     if engine is None or snapshot.unreadable:
         return Unavailable([str(snapshot.unreadable)], health, detail)
     stored, cases, failure = snapshot.stored_cases, snapshot.cases, snapshot.longest_failure
@@ -121,7 +121,7 @@ def status_of(snapshot: Snapshot) -> Status | Unavailable:
         roll_due=(due is None or due <= snapshot.now) if stored else None,
         next_roll_due=iso(due) if due else None,
         counts={"ok": stored.in_sync, "ko": stored.open.total, "stuck": stored.open.stuck} if stored else None,
-        logs={"waiting": redis.logs_waiting, "dropped": redis.logs_dropped} if redis else None,
+        logs=snapshot.logs,
         alerts=list(firing(snapshot)),
         health=health,
         health_detail=detail,

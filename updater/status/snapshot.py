@@ -1,8 +1,9 @@
 """All that the servers say of one alias, read once. Health, alerts, metrics and the status are functions of it."""
 
+import contextlib
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -10,6 +11,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from updater.cases.store import CaseStore
 from updater.causes.cause import PRESENCE
 from updater.clock import DAY
 from updater.compare.profile import Profile
@@ -167,14 +169,6 @@ class CaseState:
 
 
 @dataclass(frozen=True)
-class RedisState:
-    logs_waiting: int = 0
-    logs_dropped: int = 0
-    # None for a dataset with no rolls.
-    cases: CaseState | None = None
-
-
-@dataclass(frozen=True)
 class Snapshot:
     """The state of a server that failed, or is not configured, is None."""
 
@@ -182,7 +176,10 @@ class Snapshot:
     settings: Settings
     profile: Profile
     engine: EngineState | None = None
-    redis: RedisState | None = None
+    # The log lines that are `waiting` in Redis, and those that were `dropped`.
+    logs: dict[str, int] | None = None
+    # None also for a dataset with no rolls.
+    stored_cases: CaseState | None = None
     # By server.
     errors: Mapping[str, UpdaterError] = field(default_factory=dict)
     own_failures: Mapping[str, Failure] = field(default_factory=dict)
@@ -195,16 +192,12 @@ class Snapshot:
         return self.engine.live if self.engine else None
 
     @property
-    def stored_cases(self) -> CaseState | None:
-        return self.redis.cases if self.redis else None
-
-    @property
     def cases_lost(self) -> bool:
         """Redis has lost a key, or the manifest knows a roll that Redis does not."""
-        stored, recorded = self.stored_cases, self.engine.rolls if self.engine else ()
-        if stored is None or not recorded:
-            return bool(stored and stored.has_lost_keys)
-        return stored.has_lost_keys or not stored.roll or stored.roll.result.roll_id < recorded[-1].result.roll_id
+        if (stored := self.stored_cases) is None:
+            return False
+        recorded = self.engine.rolls[-1].result.roll_id if self.engine and self.engine.rolls else 0
+        return stored.has_lost_keys or (stored.roll.result.roll_id if stored.roll else 0) < recorded
 
     @property
     def cases(self) -> CaseState | None:
@@ -318,7 +311,8 @@ class SnapshotReader:
         # The manifest is read ahead of Redis, where a roll ends first, so a roll that just ended never looks lost.
         engine = value(ENGINE, self._servers.ask(ENGINE, self._read_engine))
         redis = value(REDIS, self._servers.ask(REDIS, self._read_redis)) if settings.redis_url else None
-        snapshot = Snapshot(now, settings, services.profile, engine, redis, own_failures=self._failures.by_job)
+        logs, stored = redis or (None, None)
+        snapshot = Snapshot(now, settings, services.profile, engine, logs, stored, own_failures=self._failures.by_job)
         drift = value(REDIS, self._servers.ask(f"{REDIS} (cases)", partial(self._follow_drift, snapshot)))
         count, live, cases = None, snapshot.live, snapshot.cases
         if with_database and settings.has_rolls and settings.database_url and not errors:
@@ -355,12 +349,12 @@ class SnapshotReader:
             refused_loads=history.count(LOAD, "refused"),
         )
 
-    def _read_redis(self) -> RedisState:
+    def _read_redis(self) -> tuple[dict[str, int], CaseState | None]:
         services = self._services
         with services.explaining_redis():
             services.check_redis_owner()
             cases = read_cases(services) if services.settings.has_rolls else None
-            return RedisState(services.outbox.waiting(), services.outbox.dropped(), cases)
+            return {"waiting": services.outbox.waiting(), "dropped": services.outbox.dropped()}, cases
 
     def _count_table(self, documents: int, causes: Sequence[CauseCount]) -> TableCount | None:
         services, started = self._services, time.monotonic()
@@ -392,11 +386,17 @@ class SnapshotReader:
             return any(count >= enough for count, _ in enumerate(unaccepted, 1))
 
 
-def read_cases(services: Services) -> CaseState:
-    """Needs only Redis."""
+@contextlib.contextmanager
+def own_cases(services: Services) -> Iterator[CaseStore]:
+    """Raises if Redis is another environment's, and explains its errors."""
     with services.explaining_redis():
         services.check_redis_owner()
-        store = services.cases
+        yield services.cases
+
+
+def read_cases(services: Services) -> CaseState:
+    """Needs only Redis."""
+    with own_cases(services) as store:
         counts, completion = store.counts(), store.completion()
         if completion and store.has_ended_acceptances():
             completion.state = "converging"

@@ -214,18 +214,21 @@ class _PushQueue:
 
     def _send(self, events: list[Event]) -> list[str]:
         with self._services.explaining_redis():
-            return counters.add_events(self._services.redis, events, MAX_NAMES, self._reserved_prefixes)
+            return counters.add_events(self._services.redis, events, self._reserved_prefixes)
 
 
 @contextlib.contextmanager
 def pruning_events(services: Services) -> Iterator[None]:
     """Applies EVENTS_RETENTION at the start and every hour, for the length of the block."""
-    stopped = threading.Event()
+    stopped, retention = threading.Event(), services.settings.events_retention
 
     def keep_pruning() -> None:
         while not stopped.is_set():
             try:
-                _prune(services)
+                with services.explaining_redis():
+                    services.check_redis_owner()
+                    if deleted := counters.prune_buckets(services.redis, retention, services.clock()):
+                        log.info("Deleted %d event buckets that were past EVENTS_RETENTION", deleted)
             except UpdaterError as error:
                 log.warning("Old event buckets stay for another hour. %s", error)
             except Exception as error:
@@ -234,17 +237,9 @@ def pruning_events(services: Services) -> Iterator[None]:
                     log_failure(log, error)
             stopped.wait(HOUR)
 
-    if services.settings.redis_url and services.settings.events_retention:
+    if services.settings.redis_url and retention:
         in_background(keep_pruning)
     try:
         yield
     finally:
         stopped.set()
-
-
-def _prune(services: Services) -> None:
-    with services.explaining_redis():
-        services.check_redis_owner()
-        deleted = counters.prune_buckets(services.redis, services.settings.events_retention, services.clock())
-    if deleted:
-        log.info("Deleted %d event buckets that were past EVENTS_RETENTION", deleted)

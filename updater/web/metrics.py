@@ -41,21 +41,24 @@ class Metrics:
 
 def metrics_of(snapshot: Snapshot, started_at: float) -> Iterator[Metric]:
     """What a server could not tell is left out, and never shown as zero; `gkm_source_up` says which."""
-    settings, engine, redis = snapshot.settings, snapshot.engine, snapshot.redis
+    settings, engine, live, logs = snapshot.settings, snapshot.engine, snapshot.live, snapshot.logs
     about = {"environment": settings.environment, "dataset": settings.es_index, "alias": settings.alias}
     yield InfoMetricFamily("gkm_updater", "What is running.", {"version": __version__, **about})
-    answered = {"elasticsearch": engine is not None} | ({"redis": redis is not None} if settings.redis_url else {})
+    answered = {"elasticsearch": engine is not None} | ({"redis": logs is not None} if settings.redis_url else {})
     yield _gauges("gkm_source_up", "Whether the server answered this scrape.", "source", answered)
     health, _ = health_of(snapshot)
     states: dict[str, bool] = {state: state == health for state in STATES}
     yield _gauges("gkm_health", "1 for the health that `updater status` shows.", "state", states)
     yield from _alerts(snapshot)
-    if engine:
-        yield from _index(engine, snapshot.now)
-        yield from _loads(engine) if snapshot.profile.is_loaded else ()
-    if redis:
-        yield Gauge("gkm_logs_waiting", "Log lines that wait in Redis for the search engine.", redis.logs_waiting)
-        yield CounterMetricFamily("gkm_logs_dropped", "Log lines that were never delivered.", redis.logs_dropped)
+    if live and live.count is not None:
+        yield Gauge("gkm_index_documents", "Documents in the live index.", live.count)
+    if live and live.meta:
+        yield Gauge("gkm_export_age_seconds", "Age of the live export.", int(live.meta.export_age(snapshot.now)))
+    if engine and snapshot.profile.is_loaded:
+        yield from _loads(engine)
+    if logs:
+        yield Gauge("gkm_logs_waiting", "Log lines that wait in Redis for the search engine.", logs["waiting"])
+        yield CounterMetricFamily("gkm_logs_dropped", "Log lines that were never delivered.", logs["dropped"])
     if stored := snapshot.stored_cases:
         # The very first roll is due when the service starts.
         due = started_at if stored.last_end is None else scheduled_roll(settings, stored.last_end)
@@ -80,13 +83,6 @@ def _alerts(snapshot: Snapshot) -> Iterator[Metric]:
     if DRIFT in known:
         doublings = alerts[DRIFT].doublings if DRIFT in alerts else 0
         yield Gauge("gkm_drift_doublings", "How often the unsync count has doubled during this rise.", doublings)
-
-
-def _index(engine: EngineState, now: float) -> Iterator[Metric]:
-    if engine.live and engine.live.count is not None:
-        yield Gauge("gkm_index_documents", "Documents in the live index.", engine.live.count)
-    if engine.live and engine.live.meta:
-        yield Gauge("gkm_export_age_seconds", "Age of the live export.", int(engine.live.meta.export_age(now)))
 
 
 def _loads(engine: EngineState) -> Iterator[Metric]:

@@ -68,28 +68,29 @@ def report_routes(services: Services, scheduler: Scheduler | None) -> APIRouter:
         """The latest finished rolls with their counts, oldest first."""
         return json_reply(roll_history(services, limit))
 
-    _add_cause_routes(router, services)
-    _add_list_routes(router, services)
-    _add_record_routes(router, services)
+    def require_rolls() -> None:
+        if not services.settings.has_rolls:
+            raise HttpError(404, no_rolls(services.settings.es_index))
+
+    cases = APIRouter(dependencies=[Depends(require_rolls)])
+    _add_list_routes(cases, services)
+    _add_record_routes(cases, services)
+    router.include_router(cases)
     return router
 
 
-def _add_cause_routes(router: APIRouter, services: Services) -> None:
+def _add_list_routes(router: APIRouter, services: Services) -> None:
     @router.get("/causes", responses=replies(list[CauseCount], _FAILURES_OF_CASES))
     def causes() -> Response:
         """Why the open cases differ, largest cause first."""
-        _require_rolls(services)
         return json_reply(records.list_causes(services))
 
     @router.get("/acceptances", responses=replies(list[ServedAcceptance], _FAILURES_OF_CASES))
     def acceptances() -> Response:
         """The acceptances that hold, with their reasons and ends, oldest first."""
-        _require_rolls(services)
         label, found = services.profile.label, list_acceptances(services)
         return json_reply([ServedAcceptance(**asdict(one), labels=list(map(label, one.record_ids))) for one in found])
 
-
-def _add_list_routes(router: APIRouter, services: Services) -> None:
     def check_field(field: str) -> str:
         if (known := services.profile.comparable_fields) and field not in ("", *known, PRESENCE):
             raise ValueError(f"expected one of {', '.join((*known, PRESENCE))}")
@@ -104,7 +105,6 @@ def _add_list_routes(router: APIRouter, services: Services) -> None:
         q: Annotated[str, Query(max_length=200, description="An id, or part of one or of a value")] = "",
         cause: Annotated[str, Query(max_length=1000, description="An id from /api/causes")] = "",
     ) -> Filter:
-        _require_rolls(services)
         return Filter(field or None, reason or None, state or None, q.strip() or None, cause or None)
 
     @router.get("/unsync", responses=replies(Page, _FAILURES_OF_CASES))
@@ -139,18 +139,12 @@ def _add_record_routes(router: APIRouter, services: Services) -> None:
     @router.get("/geokrety/{id}", responses=replies(Explanation, _FAILURES_OF_CASES))
     def record(given: Annotated[str, Path(alias="id", examples=["46464"])]) -> Response:
         """One record: the database beside the index, field by field, with its causes and its history."""
-        _require_rolls(services)
         return json_reply(records.explain(services, _key(services, given)))
 
     @router.get("/records", responses=replies(Explanation, _FAILURES_OF_CASES))
     def record_by_query(given: Annotated[str, Query(alias="id", examples=["46464"])]) -> Response:
         """The same, for an id that browsers and proxies would rewrite in a path, such as `a/../b`."""
         return record(given)
-
-
-def _require_rolls(services: Services) -> None:
-    if not services.settings.has_rolls:
-        raise HttpError(404, no_rolls(services.settings.es_index))
 
 
 def _key(services: Services, given: str) -> Key:
