@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from tests.shipping.compose import ROOT, SERVE, settings_of
-from updater.cli.wiring import Needs
 from updater.local.packages import install_packages
 from updater.progress import Progress
 
@@ -17,7 +16,7 @@ CHART = ROOT / "deploy/helm"
 FIVE_UPDATERS, OWN_TABLE, EXISTING = (
     CHART / f"values-{name}.yaml" for name in ("five-updaters", "own-table", "existing")
 )
-KIBANA_INSTALL = Needs(("kibana_url",))
+KIBANA_INSTALL = ["kibana_url"]
 
 
 @cache

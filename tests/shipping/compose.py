@@ -6,7 +6,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from updater.cli.wiring import DATABASE, ENGINE, EXPORT, REDIS, Needs, check_needs
+from updater.cli.wiring import DATABASE, ENGINE, EXPORT, REDIS, check_needs
 from updater.local.packages import install_packages
 from updater.progress import Progress
 from updater.settings import read_settings
@@ -14,7 +14,7 @@ from updater.settings import read_settings
 ROOT = Path(__file__).parents[2]
 STACK = ROOT / "docker-compose.yml"
 DEMO_ENV = ROOT / "deploy/demo.env"
-SERVE = Needs((ENGINE, EXPORT), (REDIS, DATABASE))
+SERVE = (ENGINE, EXPORT, REDIS, DATABASE)
 
 
 @cache

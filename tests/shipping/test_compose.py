@@ -15,7 +15,7 @@ from tests.shipping.compose import (
     resolve,
     settings_of,
 )
-from updater.cli.wiring import ENGINE, Needs
+from updater.cli.wiring import ENGINE
 from updater.errors import UsageError
 from updater.settings import Settings, read_settings
 from updater.settings.environment import variable_names
@@ -77,8 +77,8 @@ def test_the_updater_gets_valid_settings_that_name_the_stack(services):
 def test_the_set_up_services_get_valid_settings_for_the_same_alias(tmp_path, variable):
     naming = {variable: "profiles", "JSON_FILE_URL": "profiles.json"}
     services = resolve(STACK, filled_example(tmp_path / ".env", **naming))["services"]
-    users = settings_of(services["elasticsearch-users"], Needs((ENGINE,)))
-    objects = settings_of(services["kibana-objects"], Needs(("kibana_url",)))
+    users = settings_of(services["elasticsearch-users"], [ENGINE])
+    objects = settings_of(services["kibana-objects"], ["kibana_url"])
     assert users.alias == objects.alias == settings_of(services["updater"]).alias == "profiles"
     assert objects.kibana_url == "http://kibana:5601"
     assert (users.es_username, users.es_password) == (objects.es_username, objects.es_password)
@@ -179,8 +179,8 @@ def test_the_kibana_service_finds_the_operators_own_dataset_and_database(tmp_pat
     (tmp_path / "products").mkdir()
     (tmp_path / "products/dataset.json").write_text('{"idKey": "sku"}')
     services = resolve(STACK, filled_example(tmp_path / ".env", ES_INDEX="products", MAPPINGS_DIR=tmp_path))["services"]
-    assert settings_of(services["kibana-objects"], Needs(("kibana_url",))).dataset_folder == tmp_path / "products"
-    assert settings_of(services["kibana-objects"], Needs()).database_url.endswith("@database.example/geokrety")
+    assert settings_of(services["kibana-objects"], ["kibana_url"]).dataset_folder == tmp_path / "products"
+    assert settings_of(services["kibana-objects"], []).database_url.endswith("@database.example/geokrety")
     assert services["kibana-objects"]["extra_hosts"] == services["updater"]["extra_hosts"]
 
 

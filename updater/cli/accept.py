@@ -1,11 +1,10 @@
 """accept, accept --undo and accept --list."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from updater.cli.output import print_json, print_lines, print_result, print_table
-from updater.cli.wiring import ENGINE, REDIS, Needs, invocation
+from updater.cli.output import print_result, table
+from updater.cli.wiring import ENGINE, REDIS, ROLLS, invocation
 from updater.clock import iso
 from updater.errors import UsageError
 from updater.jobs import accepting
@@ -18,40 +17,39 @@ _MAX_REASON_LENGTH = 1000
 _MAX_IDS_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Arguments:
-    ids: Sequence[str]
-    cause: str | None
-    reason: str | None
-    until: str | None
-    undo: bool
-    show_list: bool
-
-
-def accept(arguments: Arguments, *, local: bool, as_json: bool) -> None:
-    needs = Needs((ENGINE,) if arguments.show_list else (ENGINE, REDIS), rolls_only=True)
-    with invocation(needs, local=local) as (services, progress):
-        if problems := list(_problems(arguments)):
-            raise UsageError(*problems)
-        if arguments.show_list:
+def accept(
+    ids: Sequence[str],
+    cause: str | None,
+    reason: str | None,
+    until: str | None,
+    *,
+    undo: bool,
+    show_list: bool,
+    local: bool,
+    as_json: bool,
+) -> None:
+    with invocation(ENGINE, ROLLS, *([] if show_list else [REDIS]), local=local) as (services, progress):
+        if show_list:
+            if ids or cause or undo or reason or until:
+                raise UsageError("--list takes no ids and no other options")
             _print_list(services, as_json)
             return
-        until = _end_of(arguments.until, services) if arguments.until else None
+        why = (reason or "").strip()
+        if problems := list(_problems(ids, cause, why, undo)):
+            raise UsageError(*problems)
+        end = _end_of(until, services) if until else None
         runner = Runner(services, services.profile.dataset, progress)
         with runner.shipping_logs():
-            result, sentence = runner.when_free(lambda job: _change(job, arguments, until))
-        print_result(as_json, result, sentence)
+            result, sentence = runner.when_free(
+                lambda job: _undo(job, ids, cause) if undo else _accept(job, ids, cause, why, end)
+            )
+        print_result(as_json, result, [sentence])
 
 
-def _problems(arguments: Arguments) -> Iterator[str]:
-    if arguments.show_list:
-        if arguments.ids or arguments.cause or arguments.undo or arguments.reason or arguments.until:
-            yield "--list takes no ids and no other options"
-        return
-    if bool(arguments.ids) == bool(arguments.cause):
+def _problems(ids: Sequence[str], cause: str | None, reason: str, undo: bool) -> Iterator[str]:
+    if bool(ids) == bool(cause):
         yield "Give either the ids of records, or --cause with an id from `updater causes`"
-    reason = (arguments.reason or "").strip()
-    if not arguments.undo and not reason:
+    if not undo and not reason:
         yield "Say why with --reason, for whoever reads the list later"
     if len(reason) > _MAX_REASON_LENGTH or reason != reason.encode(errors="replace").decode():
         yield f"--reason must be text of at most {_MAX_REASON_LENGTH:,} characters"
@@ -73,17 +71,17 @@ def _end_of(text: str, services: Services) -> str:
     return until
 
 
-def _change(job: JobContext, arguments: Arguments, until: str | None) -> tuple[object, str]:
+def _undo(job: JobContext, ids: Sequence[str], cause: str | None) -> tuple[object, str]:
+    changed = accepting.undo(job, ids, cause)
+    return {"undone": {"cases": changed}}, f"Undone. That changed {counted(changed, 'open case', ',')}."
+
+
+def _accept(job: JobContext, ids: Sequence[str], cause: str | None, why: str, until: str | None) -> tuple[object, str]:
     services = job.services
-    if arguments.undo:
-        changed = accepting.undo(job, arguments.ids, arguments.cause)
-        return {"undone": {"cases": changed}}, f"Undone. That changed {counted(changed, 'open case', ',')}."
-    reason = (arguments.reason or "").strip()
-    if arguments.cause:
-        accepted = accepting.accept_cause(job, arguments.cause, reason, until)
+    if cause:
+        accepted = accepting.accept_cause(job, cause, why, until)
     else:
-        keys = [services.profile.parse_key(each) for each in arguments.ids]
-        accepted = accepting.accept_records(job, keys, reason, until)
+        accepted = accepting.accept_records(job, [services.profile.parse_key(each) for each in ids], why, until)
     ending = f", until {until}" if until else ""
     return {"accepted": accepted}, (
         f"Accepted {_subject(accepted, services)}{ending}. `updater accept --undo {accepted.id}` takes that back."
@@ -102,10 +100,6 @@ def _subject(acceptance: accepting.Listed, services: Services) -> str:
 
 def _print_list(services: Services, as_json: bool) -> None:
     found = accepting.list_acceptances(services)
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = [(each.id, each.accepted_at, each.until or "-", each.reason, _subject(each, services)) for each in found]
-        print_table(("Id", "Accepted", "Until", "Reason", "What"), rows)
-    else:
-        print_lines("Nothing is accepted.")
+    rows = ((each.id, each.accepted_at, each.until or "-", each.reason, _subject(each, services)) for each in found)
+    header = ("Id", "Accepted", "Until", "Reason", "What")
+    print_result(as_json, found, table(header, rows) if found else ["Nothing is accepted."])

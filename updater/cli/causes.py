@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from updater.causes.cause import PRESENCE
-from updater.cli.output import heading, print_json, print_lines, print_table
-from updater.cli.wiring import ENGINE, REDIS, Needs, invocation
+from updater.cli.output import heading, print_result, table
+from updater.cli.wiring import ENGINE, REDIS, ROLLS, invocation
 from updater.compare.results import CauseCount, FinishedRoll
 from updater.status.plain_text import side_by_side, visible
 from updater.status.report import Json, notes_of, roll_history
@@ -26,26 +26,27 @@ _PLAIN_TERM = re.compile(r"[A-Za-z][A-Za-z']*(-[a-z]*)?|[0-9][0-9,.:]*")
 
 
 def causes(*, output_format: str, local: bool) -> None:
-    with invocation(Needs((REDIS,), rolls_only=True), local=local, quick=True) as (services, _):
-        cases = read_cases(services)
-        if output_format == "json":
+    with invocation(REDIS, ROLLS, local=local, quick=True) as (services, _):
+        cases, as_json = read_cases(services), output_format == "json"
+        if as_json:
             warn_of_lost_cases(cases)
-            print_json(cases.causes)
-            return
-        notes = notes_of(cases, services.profile.words)
-        if not cases.causes or cases.has_lost_keys:
-            print_lines(no_cases(cases), *notes)
-        elif output_format == "markdown":
-            print_lines(*markdown_report(services.profile.words, cases.causes, cases.roll))
-            print_lines(*(text for note in notes for text in ("", _prose(note.replace("`", "")))))
-        else:
-            rows = [
-                (each.id, each.since[:10], f"{each.accepted:,}" if each.accepted else "-", visible(each.summary))
-                for each in cases.causes
-            ]
-            print_table(("Id", "Since", "Accepted", "Cause"), rows)
-            hint = "`updater unsync --cause ID` lists a cause's records, and `updater accept --cause ID` accepts it."
-            print_lines("", *notes, hint)
+        print_result(as_json, cases.causes, _describe(cases, services.profile.words, output_format))
+
+
+def _describe(cases: CaseState, words: Words, output_format: str) -> Iterator[str]:
+    notes = notes_of(cases, words)
+    if not cases.causes or cases.has_lost_keys:
+        yield from (no_cases(cases), *notes)
+    elif output_format == "markdown":
+        yield from markdown_report(words, cases.causes, cases.roll)
+        yield from (text for note in notes for text in ("", _prose(note.replace("`", ""))))
+    else:
+        rows = [
+            (each.id, each.since[:10], f"{each.accepted:,}" if each.accepted else "-", visible(each.summary))
+            for each in cases.causes
+        ]
+        yield from (*table(("Id", "Since", "Accepted", "Cause"), rows), "", *notes)
+        yield "`updater unsync --cause ID` lists a cause's records, and `updater accept --cause ID` accepts it."
 
 
 def no_cases(cases: CaseState) -> str:
@@ -90,15 +91,10 @@ def _accepted(cause: CauseCount) -> str:
 
 
 def rolls(*, limit: int, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE,), rolls_only=True), local=local, quick=True) as (services, _):
+    with invocation(ENGINE, ROLLS, local=local, quick=True) as (services, _):
         found = roll_history(services, limit)
-        if as_json:
-            print_json(found)
-        elif found:
-            header = ("Roll", "Ended", *map(str.capitalize, _ROLL_COUNTS), "Trend")
-            print_table(header, map(_roll_row, found))
-        else:
-            print_lines(_NO_ROLL)
+        header = ("Roll", "Ended", *map(str.capitalize, _ROLL_COUNTS), "Trend")
+        print_result(as_json, found, table(header, map(_roll_row, found)) if found else [_NO_ROLL])
 
 
 def _roll_row(roll: Json) -> Sequence[object]:

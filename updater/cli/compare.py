@@ -2,24 +2,26 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import msgspec
 import typer
 
 from updater.causes.cause import PRESENCE
 from updater.cli.out_file import check_out, writing_out
-from updater.cli.output import heading, print_lines, print_table
-from updater.cli.summaries import describe_roll, line
-from updater.cli.targets import Session, Targets, open_session, run_each
+from updater.cli.output import heading, line, table
+from updater.cli.summaries import describe_roll
+from updater.cli.targets import Outcome, Targets, open_target, run_each
 from updater.compare import pipeline
 from updater.compare.profile import Profile
-from updater.compare.results import CauseCount, CauseTally, RollResult
+from updater.compare.results import CauseCount, CauseTally
 from updater.compare.rules import Shown
 from updater.database.query import is_row_time
 from updater.errors import UNSYNC_EXIT_CODE, UsageError
+from updater.progress import Progress
+from updater.services import Services
 from updater.status.health import has_gaps
 from updater.status.plain_text import side_by_side, visible
 
@@ -46,68 +48,50 @@ class _Line(msgspec.Struct, rename="camel"):
         return [*about, *values, self.note]
 
 
-class _Report(NamedTuple):
-    result: RollResult
-    causes: list[CauseCount]
-    unreadable: int
-    profile: Profile
-    out: Path | None
-
-    @property
-    def exit_code(self) -> int:
-        result = self.result
-        has_bad_records = result.unsync or result.duplicates or self.unreadable
-        return UNSYNC_EXIT_CODE if has_bad_records or has_gaps(result, self.profile) else 0
-
-    def as_json(self) -> dict[str, Any]:
-        return {"roll": msgspec.to_builtins(self.result) | {"unreadable": self.unreadable}, "causes": self.causes}
-
-    def print(self) -> None:
-        words = self.profile.words
-        print_lines(*describe_roll(self.result, self.causes, words, one_off=True))
-        if self.unreadable:
-            print_lines(line("Unreadable", f"{words.counted(self.unreadable)} of the export, not compared"))
-        if not self.causes:
-            return
-        rows = [
-            (
-                *(visible(example.label), cause.kind, cause.field),
-                *side_by_side(example.database, example.mirror, _MAX_VALUE_LENGTH, one_sided=cause.field == PRESENCE),
-            )
-            for cause in self.causes[:_CAUSES_WITH_EXAMPLES]
-            for example in cause.examples
-        ]
-        print_lines("")
-        print_table(("Example", "Cause", "Field", "Database", heading(words.mirror)), rows)
-        ending = f"Wrote every difference to {self.out}" if self.out else "--out FILE.csv writes every difference."
-        print_lines("", ending)
-
-
 def compare(targets: Targets, *, out: Path | None, local: bool, as_json: bool) -> None:
-    with open_session(targets, local=local) as session:
+    with targets.connect(local) as (services, progress):
         check_out(out, targets.export, targets.query)
-        if out and len(targets.folders) > 1:
+        if out and len(targets.folders or ()) > 1:
             raise UsageError("--out takes one dataset's differences; compare the folders one at a time.")
-        code = run_each(session, lambda folder: _compare_one(session, folder, out), as_json=as_json)
-    raise typer.Exit(code)
+        work = partial(_compare_one, services, progress, bool(targets.lag_seconds), out)
+        raise typer.Exit(run_each(targets, work, services.settings, progress, as_json=as_json))
 
 
-def _compare_one(session: Session, folder: Path | None, out: Path | None) -> _Report:
-    with session.sides(folder) as sides:
-        if session.targets.lag_seconds and not any(map(is_row_time, sides.table.query.columns)):
+def _compare_one(services: Services, progress: Progress, has_lag: bool, out: Path | None, profile: Profile) -> Outcome:
+    with open_target(profile, services, progress) as sides:
+        if has_lag and not any(map(is_row_time, sides.table.query.columns)):
             log.warning("--lag excuses nothing with no column updated_at or created_at; name one so in a --query.")
-        tally, now = CauseTally(sides.profile), int(time.time())
+        tally, now = CauseTally(profile), int(time.time())
         fields = [name for name in sides.rules.fields if name not in sides.rules.not_compared]
         values = (f"{side}.{name}" for name in fields for side in ("database", "mirror"))
         header = ["recordId", "reason", "unsyncFields", "causes", *values, "note"]
         with (
             writing_out(out, _Line, header, lambda found: [found.cells(fields)]) as write,
-            pipeline.compare(sides, session.progress) as comparison,
+            pipeline.compare(sides, progress) as comparison,
         ):
             for diff in (diff for batch in comparison.differences() for diff in batch):
                 ids = {field: cause.id for field, cause in diff.causes.items()}
                 write(_Line(diff.key, diff.verdict, diff.fields, ids, diff.database, diff.mirror, diff.note))
                 for cause in diff.causes.values():
                     tally.add(cause, diff.key, diff.database, diff.mirror, since=now, accepted=False)
-    session.progress.end()
-    return _Report(comparison.result, tally.counts(), sides.mirror.fields.unreadable, sides.profile, out)
+    result, causes, unreadable = comparison.result, tally.counts(), sides.mirror.fields.unreadable
+    lines = list(describe_roll(result, causes, profile.words, one_off=True))
+    if unreadable:
+        lines.append(line("Unreadable", f"{profile.words.counted(unreadable)} of the export, not compared"))
+    if causes:
+        ending = f"Wrote every difference to {out}" if out else "--out FILE.csv writes every difference."
+        lines += ["", *_examples(causes, profile), "", ending]
+    code = UNSYNC_EXIT_CODE if result.unsync or result.duplicates or unreadable or has_gaps(result, profile) else 0
+    return Outcome({"roll": msgspec.to_builtins(result) | {"unreadable": unreadable}, "causes": causes}, lines, code)
+
+
+def _examples(causes: Sequence[CauseCount], profile: Profile) -> Iterator[str]:
+    rows = [
+        (
+            *(visible(example.label), cause.kind, cause.field),
+            *side_by_side(example.database, example.mirror, _MAX_VALUE_LENGTH, one_sided=cause.field == PRESENCE),
+        )
+        for cause in causes[:_CAUSES_WITH_EXAMPLES]
+        for example in cause.examples
+    ]
+    return table(("Example", "Cause", "Field", "Database", heading(profile.words.mirror)), rows)

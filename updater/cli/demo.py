@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from updater.cli.output import print_json, print_lines, print_table
+from updater.cli.output import labelled, line, print_json, print_lines, print_table
 from updater.cli.reports import print_unsync_table
-from updater.cli.summaries import describe_roll, line, summarise
+from updater.cli.summaries import describe_roll, summarise
 from updater.cli.wiring import reporting
 from updater.demo.sandbox import EXAMPLES, SETTINGS, CheckedRoll, CommandRun, Example, FaultCheck, Sandbox, open_sandbox
 from updater.errors import Stopped, UpdaterError, UsageError
@@ -186,8 +186,7 @@ def _describe(
             print_lines("")
             print_unsync_table(islice(list_unsync(sandbox.services, Filter()), _MAX_EXAMPLES), profile.words)
         # All of them, where a roll's summary has the top few: `updater causes` needs the servers, which stop now.
-        causes = enumerate(result.report.causes)
-        print_lines("", *(line("" if position else "Causes", cause.summary) for position, cause in causes))
+        print_lines("", *labelled("Causes", (cause.summary for cause in result.report.causes)))
     else:
         print_lines("", f"So few {profile.words.many} leave no room for drift; try --size 1000.")
     for run in repaired:

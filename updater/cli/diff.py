@@ -1,13 +1,14 @@
 """diff: what changed between two loads, or what a refused export would change."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from updater.cli.out_file import check_out, writing_out
-from updater.cli.output import print_json, print_lines, print_table
-from updater.cli.wiring import ENGINE, Needs, invocation
+from updater.cli.output import print_result, table
+from updater.cli.wiring import ENGINE, LOADS, invocation
 from updater.load.difference import Change, Difference, choose_indices, read_changes, summarise
 from updater.manifest.history import History
 from updater.search.aliases import AliasState, Index, read_alias
@@ -19,7 +20,7 @@ _MAX_FIELDS = 30
 
 
 def diff(*, old: str | None, new: str | None, out: Path | None, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE,), loads_only=True), local=local) as (services, _):
+    with invocation(ENGINE, LOADS, local=local) as (services, _):
         check_out(out, services.settings.export_source)
         alias = services.settings.alias
         state = read_alias(services.engine, alias)
@@ -30,13 +31,9 @@ def diff(*, old: str | None, new: str | None, out: Path | None, local: bool, as_
                 return summarise(*pair, map(write, changes))
 
         found = read_changes(services.engine, *pair, report)
-        if as_json:
-            print_json(found)
-            return
-        print_lines(f"From {_describe(state, pair[0])} to {_describe(state, pair[1])}")
-        _print_difference(found)
-        if out:
-            print_lines("", f"Wrote every change to {out}")
+        title = f"From {_describe(state, pair[0])} to {_describe(state, pair[1])}"
+        ending = ["", f"Wrote every change to {out}"] if out else []
+        print_result(as_json, found, chain([title], _describe_difference(found), ending))
 
 
 def _describe(state: AliasState, index: Index) -> str:
@@ -47,20 +44,17 @@ def _describe(state: AliasState, index: Index) -> str:
     return f"{index.name} ({'refused' if index.meta.refused else 'never live'})"
 
 
-def _print_difference(found: Difference) -> None:
-    print_lines(f"{found.added:,} added, {found.changed:,} changed, {found.removed:,} removed")
-    fields = list(found.fields)[:_MAX_FIELDS]
-    if fields:
-        print_lines("")
-        print_table(("Field", "Changed"), ((field, f"{found.fields[field]:,}") for field in fields))
+def _describe_difference(found: Difference) -> Iterator[str]:
+    yield f"{found.added:,} added, {found.changed:,} changed, {found.removed:,} removed"
+    if fields := list(found.fields)[:_MAX_FIELDS]:
+        yield from ("", *table(("Field", "Changed"), ((field, f"{found.fields[field]:,}") for field in fields)))
     if len(found.fields) > len(fields):
-        print_lines(f"and {len(found.fields) - len(fields):,} more, which --json lists")
+        yield f"and {len(found.fields) - len(fields):,} more, which --json lists"
     if found.removed_ids:
         more = f", and {found.removed_ids_not_shown:,} more, which --out writes" if found.removed_ids_not_shown else ""
-        print_lines("", f"Removed ids: {', '.join(map(_shorten, found.removed_ids))}{more}")
+        yield from ("", f"Removed ids: {', '.join(map(_shorten, found.removed_ids))}{more}")
     if found.examples:
-        print_lines("")
-        print_table(("Example", "Change", "Field", "Old", "New"), _example_rows(found.examples, fields))
+        yield from ("", *table(("Example", "Change", "Field", "Old", "New"), _example_rows(found.examples, fields)))
 
 
 def _example_rows(examples: Iterable[Change], fields: list[str]) -> Iterator[list[str]]:

@@ -2,9 +2,8 @@
 
 import logging
 
-from updater.cli.output import print_result
-from updater.cli.summaries import line
-from updater.cli.wiring import Needs, invocation
+from updater.cli.output import line, print_result
+from updater.cli.wiring import invocation
 from updater.errors import ServiceError
 from updater.kibana.install import install as import_objects
 from updater.kibana.objects import as_ndjson, saved_objects
@@ -16,15 +15,15 @@ log = logging.getLogger(__name__)
 
 
 def install(*, as_json: bool) -> None:
-    with invocation(Needs(("kibana_url",)), local=False, quick=True) as (services, _):
+    with invocation("kibana_url", local=False, quick=True) as (services, _):
         installed = import_objects(services.settings, _subject(services))
     summary = line("Installed", f"{installed.objects} data views, searches, visualizations and dashboards")
     links = (line("Dashboard", f"{title}: {link}") for title, link in installed.dashboards.items())
-    print_result(as_json, installed, summary, *links)
+    print_result(as_json, installed, [summary, *links])
 
 
 def export() -> None:
-    with invocation(Needs(), local=False, quick=True) as (services, _):
+    with invocation(local=False, quick=True) as (services, _):
         print(as_ndjson(saved_objects(services.settings.alias, _subject(services))), end="")
 
 

@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work only when it is called, so that `--help` is quick."""
+"""The commands and their options. Nothing slow may be imported at the top, so that `--help` is quick."""
 
 import atexit
 import contextlib
@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from updater import __version__
+from updater import __version__, cli
 from updater.jobs.order import Order
 from updater.load.options import LoadOptions
 
@@ -102,9 +102,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Work out how an application builds its index, and write a dataset for `compare`."""
-    from updater.cli import init
-
-    init.init(table=table, index=index, key=key or (), out=out, row_security=row_security, local=local, as_json=as_json)
+    cli.init.init(table, index, key or (), out=out, row_security=row_security, local=local, as_json=as_json)
 
 
 @app.command()
@@ -126,11 +124,12 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare a PostgreSQL table with an index or an export. Exits with 4 on a difference."""
-    from updater.cli import compare, targets
+    from updater.cli.targets import Targets
 
-    columns = targets.Columns(key or (), id_separator, ignore or (), shared_columns)
-    wanted = targets.Targets(folders or (), table, query, where, index, columns, lag, overrides or (), export)
-    compare.compare(wanted, out=out, local=local, as_json=as_json)
+    targets = Targets(
+        folders, table, query, where, index, key, id_separator, ignore, shared_columns, lag, overrides, export
+    )
+    cli.compare.compare(targets, out=out, local=local, as_json=as_json)
 
 
 @app.command()
@@ -168,11 +167,15 @@ def repair(
     as_json: Json = False,
 ) -> None:
     """Mend the documents that differ from the table, and verify them. Exits with 4 if any is left."""
-    from updater.cli import repair, targets
+    from updater.cli.targets import Targets
+    from updater.repair.run import Options
 
-    columns = targets.Columns(key or (), id_separator, ignore or (), shared_columns)
-    wanted = targets.Targets(folders or (), table, query, where, index, columns, lag, overrides or ())
-    options = repair.Options(
+    targets = Targets(folders, table, query, where, index, key, id_separator, ignore, shared_columns, lag, overrides)
+    if undo:
+        is_alone = targets == Targets() and not (causes or ids or command or url or write or undo_file)
+        cli.repair.undo(undo, is_alone=is_alone, local=local, as_json=as_json)
+        return
+    options = Options(
         causes=frozenset(causes or ()),
         ids=frozenset(ids or ()),
         apply=apply,
@@ -182,11 +185,7 @@ def repair(
         max_deletes=max_deletes,
         wait_seconds=wait,
     )
-    if undo:
-        is_alone = wanted == targets.Targets() and not (causes or ids or command or url or write or undo_file)
-        repair.undo(undo, is_alone=is_alone, local=local, as_json=as_json)
-    else:
-        repair.repair(wanted, repair.Request(options, command, url, undo_file), local=local, as_json=as_json)
+    cli.repair.repair(targets, options, command=command, url=url, undo_path=undo_file, local=local, as_json=as_json)
 
 
 @app.command()
@@ -200,10 +199,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Load the export, then compare it with the database."""
-    from updater.cli import jobs
-
     options = LoadOptions(force, accept_drop, dry_run)
-    jobs.run(Order(options, True, force, take_over), fail_on_unsync=fail_on_unsync, local=local, as_json=as_json)
+    cli.jobs.run(Order(options, True, force, take_over), fail_on_unsync=fail_on_unsync, local=local, as_json=as_json)
 
 
 @app.command()
@@ -216,10 +213,8 @@ def load(
     as_json: Json = False,
 ) -> None:
     """Fetch, index and validate the export; swap the alias."""
-    from updater.cli import jobs
-
     options = LoadOptions(force, accept_drop, dry_run)
-    jobs.run(Order(options, roll=False, take_over=take_over), local=local, as_json=as_json)
+    cli.jobs.run(Order(options, roll=False, take_over=take_over), local=local, as_json=as_json)
 
 
 @app.command()
@@ -231,9 +226,7 @@ def reconcile(
     as_json: Json = False,
 ) -> None:
     """Compare the database with the live index: one roll."""
-    from updater.cli import jobs
-
-    jobs.run(Order(None, True, force, take_over), fail_on_unsync=fail_on_unsync, local=local, as_json=as_json)
+    cli.jobs.run(Order(None, True, force, take_over), fail_on_unsync=fail_on_unsync, local=local, as_json=as_json)
 
 
 @app.command()
@@ -243,17 +236,13 @@ def monitor(
     as_json: Json = False,
 ) -> None:
     """Look again at the unsync records: one cycle."""
-    from updater.cli import jobs
-
-    jobs.monitor(dry_run=dry_run, local=local, as_json=as_json)
+    cli.jobs.monitor(dry_run=dry_run, local=local, as_json=as_json)
 
 
 @app.command()
 def serve(local: Local = False) -> None:
     """Run on a schedule, monitor, and answer HTTP."""
-    from updater.cli import jobs
-
-    jobs.serve(local=local)
+    cli.jobs.serve(local=local)
 
 
 @app.command()
@@ -265,9 +254,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show the health, the live index, the last load and roll, and alerts."""
-    from updater.cli import reports
-
-    reports.status(local=local, as_json=as_json, check=check)
+    cli.reports.status(local=local, as_json=as_json, check=check)
 
 
 @app.command()
@@ -288,11 +275,10 @@ def unsync(
     limit: Annotated[int | None, typer.Option(min=0, max=10**9, help="At most this many.")] = None,
 ) -> None:
     """List today's unsync records."""
-    from updater.cli import reports
     from updater.status.records import Filter
 
     wanted = Filter(field, reason, state, search, cause)
-    reports.unsync(wanted, limit=limit, output_format=Format.json if as_json else output_format, local=local)
+    cli.reports.unsync(wanted, limit=limit, output_format=Format.json if as_json else output_format, local=local)
 
 
 @app.command()
@@ -304,9 +290,7 @@ def causes(
     as_json: Json = False,
 ) -> None:
     """Say why records differ, largest cause first."""
-    from updater.cli import causes
-
-    causes.causes(output_format=CausesFormat.json if as_json else output_format, local=local)
+    cli.causes.causes(output_format=CausesFormat.json if as_json else output_format, local=local)
 
 
 @app.command()
@@ -316,9 +300,7 @@ def rolls(
     as_json: Json = False,
 ) -> None:
     """List the rolls with their counts, oldest first."""
-    from updater.cli import causes
-
-    causes.rolls(limit=limit, local=local, as_json=as_json)
+    cli.causes.rolls(limit=limit, local=local, as_json=as_json)
 
 
 @app.command()
@@ -333,9 +315,7 @@ def accept(
     as_json: Json = False,
 ) -> None:
     """Accept known differences: they are counted apart, and raise no alert."""
-    from updater.cli import accept
-
-    accept.accept(accept.Arguments(ids or (), cause, reason, until, undo, show_list), local=local, as_json=as_json)
+    cli.accept.accept(ids or (), cause, reason, until, undo=undo, show_list=show_list, local=local, as_json=as_json)
 
 
 @app.command()
@@ -345,9 +325,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show one record: the database beside the index, and its history."""
-    from updater.cli import reports
-
-    reports.explain_one(record_id, local=local, as_json=as_json)
+    cli.reports.explain(record_id, local=local, as_json=as_json)
 
 
 @app.command()
@@ -359,9 +337,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Show what changed between two loads, or what a refused export would change."""
-    from updater.cli import diff
-
-    diff.diff(old=old, new=new, out=out, local=local, as_json=as_json)
+    cli.diff.diff(old=old, new=new, out=out, local=local, as_json=as_json)
 
 
 @app.command()
@@ -371,9 +347,7 @@ def rollback(
     to: Annotated[str | None, typer.Option(metavar="INDEX", help="This kept index, not the previous one.")] = None,
 ) -> None:
     """Point the alias at the previous index, and hold it there."""
-    from updater.cli import jobs
-
-    jobs.rollback(local=local, as_json=as_json, to=to)
+    cli.jobs.rollback(local=local, as_json=as_json, to=to)
 
 
 @app.command()
@@ -383,9 +357,7 @@ def check(
     notify: Annotated[bool, typer.Option("--notify", help="Send a test to NOTIFY_URLS.")] = False,
 ) -> None:
     """Test each setting and connection."""
-    from updater.cli import reports
-
-    reports.check(local=local, as_json=as_json, notify=notify)
+    cli.reports.check(local=local, as_json=as_json, notify=notify)
 
 
 @app.command()
@@ -402,12 +374,10 @@ def demo(
     ] = DemoDataset.geokrety,
 ) -> None:
     """Run the whole job on generated data and local servers."""
-    from updater.cli import demo
-
     if serve:
-        demo.serve(size=size or 10_000, port=port, as_json=as_json, dataset=dataset)
+        cli.demo.serve(size=size or 10_000, port=port, as_json=as_json, dataset=dataset)
     else:
-        demo.demo(size=size, as_json=as_json, dataset=dataset)
+        cli.demo.demo(size=size, as_json=as_json, dataset=dataset)
 
 
 @manifest_app.command("list")
@@ -420,41 +390,31 @@ def manifest_list(
     as_json: Json = False,
 ) -> None:
     """List records, oldest first."""
-    from updater.cli import manifest
-
-    manifest.list_records(data_id=data_id, app=app, state=state, file=file, local=local, as_json=as_json)
+    cli.manifest.list_records(data_id=data_id, app=app, state=state, file=file, local=local, as_json=as_json)
 
 
 @manifest_app.command("dump")
 def manifest_dump(file: Path, local: Local = False, as_json: Json = False) -> None:
     """Write every record to a JSON Lines file."""
-    from updater.cli import manifest
-
-    manifest.dump(file=file, local=local, as_json=as_json)
+    cli.manifest.dump(file=file, local=local, as_json=as_json)
 
 
 @manifest_app.command("restore")
 def manifest_restore(file: Path, local: Local = False, as_json: Json = False) -> None:
     """Append a dump's records; those already there are left."""
-    from updater.cli import manifest
-
-    manifest.restore(file=file, local=local, as_json=as_json)
+    cli.manifest.restore(file=file, local=local, as_json=as_json)
 
 
 @kibana_app.command("install")
 def kibana_install(as_json: Json = False) -> None:
     """Import them into KIBANA_URL, replacing earlier ones."""
-    from updater.cli import kibana
-
-    kibana.install(as_json=as_json)
+    cli.kibana.install(as_json=as_json)
 
 
 @kibana_app.command("export")
 def kibana_export() -> None:
     """Print them as an .ndjson file, to import by hand."""
-    from updater.cli import kibana
-
-    kibana.export()
+    cli.kibana.export()
 
 
 def main() -> None:

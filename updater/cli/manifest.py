@@ -7,7 +7,7 @@ from typing import get_args
 import msgspec
 
 from updater.cli.output import print_json_array, print_result, print_table
-from updater.cli.wiring import ENGINE, Needs, invocation
+from updater.cli.wiring import ENGINE, invocation
 from updater.errors import UsageError
 from updater.manifest.records import Query, Record, State, read_dump, write_dump
 from updater.words import counted
@@ -16,7 +16,7 @@ from updater.words import counted
 def list_records(
     *, data_id: str | None, app: str | None, state: str | None, file: Path | None, local: bool, as_json: bool
 ) -> None:
-    with invocation(Needs(() if file else (ENGINE,)), local=local and not file) as (services, _):
+    with invocation(*([] if file else [ENGINE]), local=local and not file) as (services, _):
         if not f"{data_id}{app}".isprintable():
             raise UsageError("--id or --app holds characters that are not text; copy the value from `manifest list`")
         try:
@@ -36,17 +36,17 @@ def _row(record: Record) -> tuple[str, ...]:
 
 
 def dump(*, file: Path, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE,)), local=local) as (services, _):
+    with invocation(ENGINE, local=local) as (services, _):
         count = write_dump(file, services.manifest.query(Query()))
-        print_result(as_json, {"manifest": {"dumped": count}}, f"Wrote {counted(count, 'record', ',')} to {file}")
+        print_result(as_json, {"manifest": {"dumped": count}}, [f"Wrote {counted(count, 'record', ',')} to {file}"])
 
 
 def restore(*, file: Path, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE,)), local=local) as (services, _), tempfile.TemporaryDirectory() as folder:
+    with invocation(ENGINE, local=local) as (services, _), tempfile.TemporaryDirectory() as folder:
         # Read through first, so that a bad line restores nothing; into a copy, since a pipe can be read only once.
         copy = Path(folder, "dump.jsonl")
         read = write_dump(copy, read_dump(file))
         added = services.manifest.append(read_dump(copy))
         others = "; the others were there" if added < read else ""
         sentence = f"Restored {added:,} of {counted(read, 'record', ',')}{others}"
-        print_result(as_json, {"manifest": {"read": read, "restored": added}}, sentence)
+        print_result(as_json, {"manifest": {"read": read, "restored": added}}, [sentence])

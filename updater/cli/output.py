@@ -1,6 +1,6 @@
 """Writes results to stdout, so that users' text stays text in a terminal or a spreadsheet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import msgspec
@@ -11,8 +11,8 @@ from updater.status.plain_text import printable
 
 
 def print_lines(*lines: str) -> None:
-    for line in lines:
-        print(printable(line))
+    for text in lines:
+        print(printable(text))
 
 
 def print_json(value: object) -> None:
@@ -28,11 +28,25 @@ def print_json_array(items: Iterable[object]) -> None:
     print("[]" if separator == "[" else "\n]")
 
 
-def print_result(as_json: bool, value: object, *lines: str) -> None:
+def print_result(as_json: bool, value: object, lines: Iterable[str]) -> None:
     if as_json:
         print_json(value)
     else:
         print_lines(*lines)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for text in table(header, rows):
+        print(text)
+
+
+def line(label: str, text: str) -> str:
+    return f"{label:<11} {text}"
+
+
+def labelled(label: str, texts: Iterable[str]) -> Iterator[str]:
+    """Only the first line has the label."""
+    return (line("" if position else label, text) for position, text in enumerate(texts))
 
 
 def heading(name: str) -> str:
@@ -41,11 +55,11 @@ def heading(name: str) -> str:
     return bare[:1].upper() + bare[1:]
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """The first rows set the widths, so that a long table is streamed too. Nothing is cut."""
-    lines = ([printable(str(cell)) for cell in row] for row in chain([header], rows))
-    first = list(islice(lines, 2000))
+    texts = ([printable(str(cell)) for cell in row] for row in chain([header], rows))
+    first = list(islice(texts, 2000))
     widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
-    for line in chain(first, lines):
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        print("  ".join(padded).rstrip())
+    for cells in chain(first, texts):
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        yield "  ".join(padded).rstrip()

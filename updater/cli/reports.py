@@ -10,9 +10,9 @@ import typer
 from updater.causes.cause import PRESENCE
 from updater.cli import wiring
 from updater.cli.causes import no_cases, warn_of_lost_cases
-from updater.cli.output import heading, print_json, print_json_array, print_lines, print_result, print_table
-from updater.cli.summaries import describe_completion, describe_status, line
-from updater.cli.wiring import DATABASE, ENGINE, EXPORT, REDIS, Needs, invocation
+from updater.cli.output import heading, line, print_json_array, print_lines, print_result, print_table, table
+from updater.cli.summaries import describe_completion, describe_status
+from updater.cli.wiring import DATABASE, ENGINE, EXPORT, REDIS, ROLLS, invocation
 from updater.compare.profile import Profile
 from updater.compare.rules import UNSYNC_VERDICTS
 from updater.errors import UNSYNC_EXIT_CODE, ServiceError, UsageError
@@ -31,10 +31,10 @@ _MAX_VALUE_LENGTH = 80
 
 
 def status(*, local: bool, as_json: bool, check: bool) -> None:
-    with invocation(Needs((ENGINE,)), local=local, quick=True) as (services, _):
+    with invocation(ENGINE, local=local, quick=True) as (services, _):
         snapshot = SnapshotReader(services).read()
         found = status_of(snapshot)
-        print_result(as_json, found, *describe_status(found))
+        print_result(as_json, found, describe_status(found))
         if snapshot.unreadable:
             raise snapshot.unreadable
     if check and found.health != "ok":
@@ -42,7 +42,7 @@ def status(*, local: bool, as_json: bool, check: bool) -> None:
 
 
 def unsync(wanted: Filter, *, limit: int | None, output_format: str, local: bool) -> None:
-    with invocation(Needs((REDIS,), rolls_only=True), local=local, quick=True) as (services, _):
+    with invocation(REDIS, ROLLS, local=local, quick=True) as (services, _):
         cases = read_cases(services)
         if problems := list(_filter_problems(wanted, cases, services.profile)):
             raise UsageError(*problems)
@@ -59,10 +59,9 @@ def unsync(wanted: Filter, *, limit: int | None, output_format: str, local: bool
 
 def _filter_problems(wanted: Filter, cases: CaseState, profile: Profile) -> Iterator[str]:
     fields = (*(profile.comparable_fields or records.rolled_fields(cases.roll)), PRESENCE)
-    choices = {"--reason": UNSYNC_VERDICTS, "--state": STATES, "--field": fields}
-    for option, given in (("--reason", wanted.reason), ("--state", wanted.state), ("--field", wanted.field)):
-        if given is not None and given not in choices[option]:
-            yield f"{option} is {given!r}; expected one of {', '.join(choices[option])}"
+    for name, choices in {"reason": UNSYNC_VERDICTS, "state": STATES, "field": fields}.items():
+        if (given := getattr(wanted, name)) not in (None, *choices):
+            yield f"--{name} is {given!r}; expected one of {', '.join(choices)}"
     if wanted.cause is not None and wanted.cause not in (each.id for each in cases.causes):
         yield f"No open case has the cause {wanted.cause!r}; `updater causes` lists the causes with their ids."
 
@@ -117,29 +116,24 @@ def _healing(roll: Json) -> str:
     return describe_completion(roll["state"], roll["completion"], roll["trend"], roll["accepted"])
 
 
-def explain_one(record_id: str, *, local: bool, as_json: bool) -> None:
-    with invocation(Needs((ENGINE, REDIS, DATABASE), rolls_only=True), local=local, quick=True) as (services, _):
-        profile = services.profile
-        found = records.explain(services, profile.parse_key(record_id))
-        if as_json:
-            print_json(found)
-        else:
-            _print_explanation(found, profile)
+def explain(record_id: str, *, local: bool, as_json: bool) -> None:
+    with invocation(ENGINE, REDIS, DATABASE, ROLLS, local=local, quick=True) as (services, _):
+        found = records.explain(services, services.profile.parse_key(record_id))
+        print_result(as_json, found, _describe_record(found, services.profile))
 
 
-def _print_explanation(found: Explanation, profile: Profile) -> None:
+def _describe_record(found: Explanation, profile: Profile) -> Iterator[str]:
     verdict = f"in neither the database nor {found.index}" if found.verdict == "unknown" else found.verdict
     named = visible(found.label) if found.label == found.record_id else f"{found.label} (id {found.record_id})"
-    print_lines(f"{named}: {verdict}", *([found.note] if found.note else []), "")
+    yield from (f"{named}: {verdict}", *([found.note] if found.note else []), "")
     if found.fields:
         sides = partial(side_by_side, one_sided=not found.unsync_fields)
         rows = [
             (each.field, *sides(each.database, each.mirror_value), _difference(found, each.field))
             for each in found.fields
         ]
-        print_table(("Field", "Database", f"{heading(profile.words.mirror)} ({found.index})", ""), rows)
-        print_lines("")
-    print_lines(*_facts(found), *_history(found, profile))
+        yield from (*table(("Field", "Database", f"{heading(profile.words.mirror)} ({found.index})", ""), rows), "")
+    yield from (*_facts(found), *_history(found, profile))
 
 
 def _difference(found: Explanation, field: str) -> str:
@@ -185,13 +179,13 @@ def _history(found: Explanation, profile: Profile) -> Iterator[str]:
 def check(*, local: bool, as_json: bool, notify: bool) -> None:
     reading = wiring.read_environment(local=local)
     with wiring.reporting(reading.settings) as progress:
-        dataset = wiring.check_needs(reading, Needs((ENGINE, EXPORT), (REDIS, DATABASE)))
+        dataset = wiring.check_needs(reading, (ENGINE, EXPORT, REDIS, DATABASE))
         checks = [Check("settings", False, problem, UsageError.exit_code) for problem in reading.problems]
         checks = checks or [Check("settings", True, f"valid: {', '.join(sorted(set(reading.variable_of.values())))}")]
         settings = reading.settings if dataset else reading.settings.model_copy(update={EXPORT: ""})
         with wiring.connected(settings, progress, local=local, quick=True) as services:
             checks += [*run_checks(services), *check_channels(settings, notify)]
-        print_result(as_json, checks, *(f"{_mark(each):<7}{each.name:<15}{each.message}" for each in checks))
+        print_result(as_json, checks, (f"{_mark(each):<7}{each.name:<15}{each.message}" for each in checks))
         codes = {each.exit_code for each in checks}
         raise typer.Exit(next((code for code in (2, 1, 3) if code in codes), 0))
 

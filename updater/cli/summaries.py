@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from updater.cli.output import line
 from updater.clock import HOUR
 from updater.compare.results import CauseCount, RollResult
 from updater.jobs.monitor import CycleResult
@@ -16,10 +17,6 @@ from updater.status.report import Status, Unavailable, only_accepted, percent, r
 from updater.words import Words, counted
 
 _MAX_SHARES = 6
-
-
-def line(label: str, text: str) -> str:
-    return f"{label:<11} {text}"
 
 
 def summarise(report: Report, words: Words) -> Iterator[str]:

@@ -2,14 +2,13 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from updater.cli.output import print_json, print_lines
-from updater.cli.summaries import line
-from updater.cli.wiring import DATABASE, ENGINE, connected, read_environment, reporting
+from updater.cli.output import line, print_json, print_lines, print_result
+from updater.cli.wiring import DATABASE, ENGINE, flag_problems, one_off
 from updater.compare.profile import Profile, no_rolls
 from updater.compare.sides import Sides, open_sides
 from updater.database.connection import Advice
@@ -30,64 +29,66 @@ _FLAG_ADVICE = Advice(
 )
 
 
-class Columns(NamedTuple):
-    keys: Sequence[str] = ()
-    id_separator: str | None = None
-    ignored: Sequence[str] = ()
-    only_shared: bool = False
+class Outcome(NamedTuple):
+    """Of one target."""
+
+    json: dict[str, Any]
+    lines: Iterable[str]
+    exit_code: int
 
 
 @dataclass(frozen=True)
 class Targets:
-    folders: Sequence[Path] = ()
+    folders: Sequence[Path] | None = None
     table: str | None = None
     query: Path | None = None
     where: str | None = None
     index: str | None = None
-    columns: Columns = Columns()  # noqa: RUF009
+    keys: Sequence[str] | None = None
+    id_separator: str | None = None
+    ignored: Sequence[str] | None = None
+    shared_columns: bool = False
     lag_seconds: float | None = None
-    overrides: Sequence[str] = ()
+    overrides: Sequence[str] | None = None
     export: str | None = None
 
-    def problems(self) -> Iterator[str]:
+    def connect(self, local: bool) -> contextlib.AbstractContextManager[tuple[Services, Progress]]:
+        needs = [DATABASE] if self.export else [DATABASE, ENGINE]
+        return one_off(*needs, problems=self._problems(), index=self.index or "", local=local)
+
+    def _problems(self) -> Iterator[str]:
         if sum(map(bool, (self.folders, self.table, self.query))) != 1:
             yield "Give either --table NAME or --query FILE, or else dataset folders"
         if self.index and self.export:
             yield "Give either --index NAME or --export FILE"
         if self.lag_seconds is not None and not self.lag_seconds >= 0:
             yield "--lag is not a number of seconds"
-        checks = (("--index", self.index, parsers.read_only_index), ("--export", self.export, parsers.export_source))
-        for option, text, check in checks:
-            try:
-                if text:
-                    check(text)
-            except ValueError as error:
-                yield f"{option} is not valid; {error}"
+        yield from flag_problems("--index", self.index or None, parsers.read_only_index)
+        yield from flag_problems("--export", self.export, parsers.export_source)
 
     def profile(self, folder: Path | None, settings: Settings) -> Profile:
         """Flags win over the dataset's files."""
-        dataset = read_dataset(folder, self.overrides)
+        dataset = read_dataset(folder, self.overrides or ())
         index = self.index or (settings.es_alias if folder else "") or dataset.index or (dataset.name if folder else "")
         if not (index or self.export):
             raise UsageError("Give either --index NAME or --export FILE")
         profile = profile_for(settings.model_copy(update={"es_index": dataset.name, "es_alias": index}), dataset)
         source = profile.source
-        keys, separator, ignored, only_shared = self.columns
         if folder and not source.select:
             raise UsageError(no_rolls(dataset.name))
         if self.query:
             source = replace(source, select=read_sql(self.query, "--query"))
-        if keys or not source.keys:
-            source = replace(source, keys=source.keys if source.id_texts else keys, keys_option="--key")
-        if ignored:
-            source = replace(source, ignored=[*source.ignored, *ignored], ignored_option="--ignore")
+        if self.keys or not source.keys:
+            source = replace(source, keys=source.keys if source.id_texts else self.keys or (), keys_option="--key")
+        if self.ignored:
+            source = replace(source, ignored=[*source.ignored, *self.ignored], ignored_option="--ignore")
         # Unlike a scheduled roll, this has no lag by default: only --lag or an explicit LAG_MINUTES gives one.
         has_lag = folder and "gkm_lag_minutes" in settings.model_fields_set
         source = replace(
             source,
             table=self.table or "",
             where=" AND ".join(f"(\n{each}\n)" for each in (source.where, self.where) if each),
-            separator=source.separator if separator is None else separator,
+            separator=source.separator if self.id_separator is None else self.id_separator,
             lag_seconds=source.lag_seconds if self.lag_seconds is None and has_lag else self.lag_seconds or 0,
             advice=source.advice if folder else _FLAG_ADVICE,
         )
@@ -98,73 +99,44 @@ class Targets:
             is_loaded=profile.is_loaded and not (self.index or self.export),
             export=self.export or "",
             is_one_off=folder is None,
-            shared_columns=only_shared,
+            shared_columns=self.shared_columns,
         )
 
 
-@dataclass(frozen=True)
-class Session:
-    targets: Targets
-    services: Services
-    progress: Progress
-
-    @contextlib.contextmanager
-    def sides(self, folder: Path | None) -> Iterator[Sides]:
-        """`folder` is one of the targets' folders, or None if flags describe the table."""
-        settings = self.services.settings
-        engine = None if self.targets.export else self.services.engine
-        with open_sides(self.targets.profile(folder, settings), settings, engine, self.progress) as sides:
-            yield replace(sides, needs_common_id=True)
-
-
 @contextlib.contextmanager
-def open_session(targets: Targets, *, local: bool) -> Iterator[Session]:
-    reading = read_environment(local=local)
-    # The logs are about no dataset, whatever the variables name.
-    with reporting(reading.settings.model_copy(update={"es_index": "", "es_alias": targets.index or ""})) as progress:
-        reading.problems += targets.problems()
-        reading.require(DATABASE, *([] if targets.export else [ENGINE]))
-        with connected(reading.valid(), progress, local=local and not targets.export, quick=False) as services:
-            yield Session(targets, services, progress)
+def open_target(profile: Profile, services: Services, progress: Progress) -> Iterator[Sides]:
+    with open_sides(profile, services.settings, None if profile.export else services.engine, progress) as sides:
+        yield replace(sides, needs_common_id=True)
 
 
-class Report(Protocol):
-    @property
-    def exit_code(self) -> int: ...
+def run_each(
+    targets: Targets, work: Callable[[Profile], Outcome], settings: Settings, progress: Progress, *, as_json: bool
+) -> int:
+    """Prints each target's outcome, and returns the exit code. A folder that fails does not stop the others."""
 
-    def as_json(self) -> dict[str, Any]: ...
+    def outcome_of(folder: Path | None) -> Outcome:
+        try:
+            return work(targets.profile(folder, settings))
+        finally:
+            progress.end()
 
-    def print(self) -> None: ...
-
-
-def run_each(session: Session, work: Callable[[Path | None], Report], *, as_json: bool) -> int:
-    """Prints each target's report, and returns the exit code. A folder that fails does not stop the others."""
-    folders = session.targets.folders
+    folders = targets.folders or ()
     if len(folders) <= 1:
-        report = work(next(iter(folders), None))
-        if as_json:
-            print_json(report.as_json())
-        else:
-            report.print()
-        return report.exit_code
+        outcome = outcome_of(folders[0] if folders else None)
+        print_result(as_json, outcome.json, outcome.lines)
+        return outcome.exit_code
     names = [folder.resolve().name for folder in folders]
     datasets: dict[str, Any] = {}
     for folder, short in zip(folders, names, strict=True):
         name = short if names.count(short) == 1 else str(folder)
         try:
-            report = work(folder)
+            outcome = outcome_of(folder)
         except UpdaterError as error:
-            session.progress.end()
             log_failure(log, error)
-            datasets[name] = {"errors": str(error).split("\n"), "exitCode": error.exit_code}
-            if not as_json:
-                print_lines(line("Dataset", name), line("Failed", str(error)), "")
-            continue
-        datasets[name] = report.as_json() | {"exitCode": report.exit_code}
+            outcome = Outcome({"errors": str(error).split("\n")}, [line("Failed", str(error))], error.exit_code)
+        datasets[name] = outcome.json | {"exitCode": outcome.exit_code}
         if not as_json:
-            print_lines(line("Dataset", name))
-            report.print()
-            print_lines("")
+            print_lines(line("Dataset", name), *outcome.lines, "")
     if as_json:
         print_json({"datasets": datasets})
     # A failure's exit code goes before a difference's.

@@ -6,8 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -24,22 +23,15 @@ from updater.settings import Reading, Settings, read_settings
 log = logging.getLogger("updater")
 
 ENGINE, EXPORT, REDIS, DATABASE = "es_host", "export_source", "redis_url", "database_url"
+# A command's needs are settings, and these two: a dataset that has rolls, and one that has loads.
+ROLLS, LOADS = "rolls", "loads"
 # Docker waits 10 s between SIGTERM and SIGKILL.
 _GRACE_SECONDS = 9
 _QUICK_TIMEOUT_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class Needs:
-    always: tuple[str, ...] = ()
-    # Asked for only when the dataset has rolls.
-    for_rolls: tuple[str, ...] = ()
-    rolls_only: bool = False
-    loads_only: bool = False
-
-
 @contextlib.contextmanager
-def invocation(needs: Needs, *, local: bool, quick: bool = False) -> Iterator[tuple[Services, Progress]]:
+def invocation(*needs: str, local: bool, quick: bool = False) -> Iterator[tuple[Services, Progress]]:
     """`quick` is for commands that only read, where somebody waits for the answer."""
     reading = read_environment(local=local)
     dataset = check_needs(reading, needs)
@@ -51,6 +43,25 @@ def invocation(needs: Needs, *, local: bool, quick: bool = False) -> Iterator[tu
             yield services, progress
 
 
+@contextlib.contextmanager
+def one_off(*needs: str, problems: Iterable[str], index: str, local: bool) -> Iterator[tuple[Services, Progress]]:
+    """For a command whose arguments name its subject, so that its logs are about no dataset of the variables."""
+    reading = read_environment(local=local)
+    with reporting(reading.settings.model_copy(update={"es_index": "", "es_alias": index})) as progress:
+        reading.problems += problems
+        reading.require(*needs)
+        with connected(reading.valid(), progress, local=local and ENGINE in needs, quick=False) as services:
+            yield services, progress
+
+
+def flag_problems(flag: str, text: str | None, parse: Callable[[str], object]) -> Iterator[str]:
+    try:
+        if text is not None:
+            parse(text)
+    except ValueError as error:
+        yield f"{flag} is not valid; {error}"
+
+
 def read_environment(*, local: bool) -> Reading:
     reading = read_settings(os.environ, Path(".env"))
     if local:
@@ -58,7 +69,7 @@ def read_environment(*, local: bool) -> Reading:
     return reading
 
 
-def check_needs(reading: Reading, needs: Needs) -> Dataset | None:
+def check_needs(reading: Reading, needs: Collection[str]) -> Dataset | None:
     """Adds to the reading's problems, and gives its settings the index that the dataset names."""
     settings = reading.settings
     try:
@@ -68,16 +79,16 @@ def check_needs(reading: Reading, needs: Needs) -> Dataset | None:
     is_loaded = dataset is None or dataset.format != "none"
     if dataset and dataset.index and not settings.es_alias:
         reading.settings = settings.model_copy(update={"es_alias": dataset.index})
-    if (needs.rolls_only or not is_loaded) and not settings.has_rolls:
+    if (ROLLS in needs or not is_loaded) and not settings.has_rolls:
         reading.problems.append(no_rolls(settings.es_index))
-    elif needs.loads_only and not is_loaded:
+    elif LOADS in needs and not is_loaded:
         reading.problems.append(
             f'The dataset {settings.es_index} has "format": "none", so it has no loads and its index is only read. '
             "`updater run` compares it."
         )
     else:
-        wanted = (*needs.always, *(needs.for_rolls if settings.has_rolls else ()))
-        reading.require(*(setting for setting in wanted if is_loaded or setting != EXPORT))
+        unused = {ROLLS, LOADS, *(() if is_loaded else [EXPORT]), *(() if settings.has_rolls else [REDIS, DATABASE])}
+        reading.require(*(setting for setting in needs if setting not in unused))
     reading.problems += problems
     return dataset
 
