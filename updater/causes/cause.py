@@ -65,8 +65,7 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     size: int = 0
 
     def fits(self, difference: Difference) -> bool:
-        if self.clue:
-            return self.clue in difference.clues
+        """For a cause that has no clue."""
         if self.kind == "constant":
             return difference.mirror == self.mirror
         if self.kind == "scaled":

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from updater.causes.cause import PRESENCE, Cause, Difference, cause_id
+from updater.causes.cause import PRESENCE, Cause, Difference, cause_id, other
 from updater.causes.evidence import FALSE_ALARM_RATE, MIN_RECORDS, contrast, is_unlikely
 from updater.clock import HOUR, MINUTE
 
@@ -105,33 +105,31 @@ class _Stall(NamedTuple):
 class StallFinder:
     """Finds a time after which nearly every changed row differs, and before which few do.
 
-    The differences of one row must be added one after another.
+    The differences of one row must be added one after another. Those of `newest_run` count as unexplained.
     """
 
-    def __init__(self, row_times: "array[float]") -> None:
-        self._row_times = row_times
+    def __init__(self, row_times: "array[float]", newest_run: Cause | None) -> None:
+        self._row_times, self._newest_run = row_times, newest_run
         self._latest: Times = []
-        # When the rows changed: by field for unexplained differences, by cause for the rest.
-        self._unexplained: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        self._explained: dict[Cause, array[float]] = defaultdict(lambda: array("d"))
-        self._maybe_stale: dict[Cause, array[float]] = defaultdict(lambda: array("d"))
-        self._unexplained_rows, self._explained_rows = array("d"), array("d")
+        # When the rows changed.
+        self._by_cause: dict[Cause, array[float]] = defaultdict(lambda: array("d"))
+        self._newest_rows, self._unexplained_rows, self._explained_rows = array("d"), array("d"), array("d")
         self._last_key: int | str | None = None
         self._last_is_explained = False
 
-    def add(self, difference: Difference, cause: Cause | None, *, may_be_stale: bool = False) -> None:
-        """With `may_be_stale`, the difference counts towards a stall although it has a cause."""
+    def add(self, difference: Difference, cause: Cause) -> None:
         moment = difference.changed_at
         if moment is None or not 0 < moment < _YEAR_9999:
             return
-        if cause and may_be_stale:
-            self._maybe_stale[cause].append(moment)
-            cause = None
-        (self._explained[cause] if cause else self._unexplained[difference.field]).append(moment)
+        if cause is self._newest_run:
+            self._newest_rows.append(moment)
+            cause = other(PRESENCE)
+        self._by_cause[cause].append(moment)
+        is_explained = cause.kind != "other"
         if difference.key != self._last_key:
-            self._last_key, self._last_is_explained = difference.key, cause is not None
-            (self._explained_rows if cause else self._unexplained_rows).append(moment)
-        elif self._last_is_explained and not cause:
+            self._last_key, self._last_is_explained = difference.key, is_explained
+            (self._explained_rows if is_explained else self._unexplained_rows).append(moment)
+        elif self._last_is_explained and not is_explained:
             self._last_is_explained = False
             self._unexplained_rows.append(self._explained_rows.pop())
 
@@ -139,20 +137,21 @@ class StallFinder:
         """Returns at most one stall for each field."""
         if len(self._unexplained_rows) < MIN_RECORDS:
             return []
-        by_group = (*self._unexplained.values(), *self._explained.values())
-        for times in (*by_group, self._row_times, self._unexplained_rows, self._explained_rows):
+        rows = (self._row_times, self._newest_rows, self._unexplained_rows, self._explained_rows)
+        for times in (*self._by_cause.values(), *rows):
             np.asarray(times).sort()  # In place.
         self._latest = self._latest_rows(int(len(self._unexplained_rows) / _MIN_SHARE) + 1)
-        own = {field: self._search(times, self._excluded_rows(field)) for field, times in self._unexplained.items()}
+        own = {cause.field: self._search_field(cause) for cause in self._by_cause if cause.kind == "other"}
         # A stall may show in the name of one row, in the price of another, and as the absence of a third.
         across = [self._search(self._unexplained_rows, excluded) for excluded in ([self._explained_rows], [])]
         stalls = sorted(filter(None, [*own.values(), *across]), reverse=True)
-        fields = sorted({*self._unexplained, *(cause.field for cause in self._explained)})
+        fields = sorted({cause.field for cause in self._by_cause})
         return [cause for field in fields if (cause := self._stall_of(field, own.get(field), stalls))]
 
     def is_symptom(self, cause: Cause, stall: Cause) -> bool:
         """Whether the cause's rows gather in the stall, as when most stale rows have the same old status."""
-        return self._is_concentrated(self._explained.get(cause) or sorted(self._maybe_stale[cause]), stall.after)
+        times = self._newest_rows if cause is self._newest_run else self._by_cause[cause]
+        return self._is_concentrated(times, stall.after)
 
     def _latest_rows(self, wanted: int) -> Times:
         """The `wanted` latest times and a margin. A stall can reach no further back."""
@@ -160,10 +159,11 @@ class StallFinder:
         first = len(times) - wanted * 5 // 4 - 21
         return times[bisect_left(times, times[first]) :] if first > 0 else times
 
-    def _excluded_rows(self, field: str) -> list[Times]:
-        """The rows in which the field could not show a stall, since they are missing or it has another fault."""
-        explained: list[Times] = [times for cause, times in self._explained.items() if cause.field in (field, PRESENCE)]
-        return explained if field == PRESENCE else [*explained, self._unexplained.get(PRESENCE, [])]
+    def _search_field(self, unexplained: Cause) -> _Stall | None:
+        """A row cannot show a stall in this field if it is missing, or if the field has another fault there."""
+        others = (each for each in self._by_cause if each != unexplained)
+        excluded = [self._by_cause[each] for each in others if each.field in (unexplained.field, PRESENCE)]
+        return self._search(self._by_cause[unexplained], excluded)
 
     def _search(self, hits: Times, excluded: Sequence[Times]) -> _Stall | None:
         max_count = _count_since(hits, self._latest[0]) if self._latest else 0
@@ -192,8 +192,7 @@ class StallFinder:
         return _Stall(strength, hits[-count]) if is_stall and strength >= _MIN_CONTRAST else None
 
     def _stall_of(self, field: str, own: _Stall | None, stalls: list[_Stall]) -> Cause | None:
-        unexplained = self._unexplained.get(field, array("d"))
-        every = [unexplained, *(times for cause, times in self._explained.items() if cause.field == field)]
+        every = [times for cause, times in self._by_cause.items() if cause.field == field]
         for stall in stalls:
             if own:
                 # Fields that stalled together name the same time.
@@ -202,7 +201,7 @@ class StallFinder:
             else:
                 belongs = any(self._is_concentrated(times, stall.start) for times in every)
             if belongs:
-                until = max(times[-1] for times in every if times)
+                until = max(times[-1] for times in every)
                 after = self._round_time(min(stall.start, own.start) if own else stall.start)
                 size = sum(_count_since(times, after) for times in every)
                 return Cause(cause_id("stalled", field), "stalled", field, after=after, until=until, size=size)

@@ -5,7 +5,7 @@ import random
 import struct
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -52,27 +52,23 @@ class CauseFinder:
     def find(self, differences: Differences, previous: Causes | None = None, shares: Shares | None = None) -> Causes:
         """Reads the differences up to three times. Those of one record must come next to each other."""
         earlier = previous.causes if previous else []
-        sample = _Sample(shares or {}, self._rows)
-        proven, ranges = self._find_proven_and_ranges(differences(), sample)
-        patterns = [*proven, *sample.patterns()]
+        shares = shares or {}
+        proven, ranges, sample = self._first_pass(differences())
+        patterns = [*proven, *sample.patterns(self._rows, shares)]
         # A large cause crowds small ones out of the sample, so what it leaves is sampled again.
         crowded = {cause.field for cause in patterns} & sample.rates.keys()
-        sample = _Sample(shares or {}, self._rows)
-        tally = self._new_tally(patterns, ranges, earlier)
-        for difference in differences():
-            if not tally.add(difference) and difference.field in crowded:
-                sample.add(difference)
-        if smaller := sample.patterns():
-            tally = self._new_tally([*patterns, *smaller], ranges, earlier)
-            for difference in differences():
-                tally.add(difference)
-        return tally.causes(earlier)
+        newest = self._newest_range(ranges)
+        tally = _Tally([*patterns, *ranges], earlier, StallFinder(self._times, newest))
+        sample = tally.count(differences(), crowded)
+        if smaller := sample.patterns(self._rows, shares):
+            tally = _Tally([*patterns, *smaller, *ranges], earlier, StallFinder(self._times, newest))
+            tally.count(differences())
+        return tally.causes()
 
-    def _find_proven_and_ranges(
-        self, differences: Iterable[Difference], sample: "_Sample"
-    ) -> tuple[list[Cause], list[Cause]]:
-        """The differences that can have neither kind of cause go to the sample."""
+    def _first_pass(self, differences: Iterable[Difference]) -> tuple[list[Cause], list[Cause], "_Sample"]:
+        """Returns the proven causes, the ranges, and a sample of the differences that can have neither."""
         proven: dict[tuple[str, str], Cause] = {}
+        sample = _Sample()
         # Where the missing and extra records lie: their integer keys, or the positions of their text keys.
         keys, positions = {MISSING: array("q"), EXTRA: array("q")}, array("q")
         for difference in differences:
@@ -92,7 +88,7 @@ class CauseFinder:
             # The keys at both ends are filled in by the tally, so that no text keys need be kept.
             ends = (ordered.item(first), ordered.item(last))
             ranges.append(Cause(f"{ends}", "id-range", PRESENCE, verdict=MISSING, first="", last="", positions=ends))
-        return list(proven.values()), ranges
+        return list(proven.values()), ranges, sample
 
     def _key_ranges(self, verdict: str, keys: Sequence[int]) -> list[Cause]:
         if len(keys) < MIN_RECORDS:
@@ -104,13 +100,6 @@ class CauseFinder:
         else:
             runs = find_runs(extra_positions(ordered, all_keys), self._rows + len(keys))
         return [_range(verdict, ordered.item(first), ordered.item(last)) for first, last in runs]
-
-    def _new_tally(self, patterns: list[Cause], ranges: list[Cause], earlier: list[Cause]) -> "_Tally":
-        fresh = [*_superseded_pairs(earlier, patterns), *patterns, *ranges]
-        ids = {cause.id for cause in fresh}
-        not_found_again = (cause for cause in earlier if cause.id not in ids)
-        healing = [replace(cause, positions=None, has_ended=cause.kind == "stalled") for cause in not_found_again]
-        return _Tally(fresh, healing, StallFinder(self._times), self._newest_range(ranges))
 
     def _newest_range(self, ranges: list[Cause]) -> Cause | None:
         """The missing run at the table's end. New rows get the highest keys, so it may be nothing but a stall."""
@@ -125,8 +114,7 @@ class CauseFinder:
 class _Sample:
     """Keeps all differences up to SAMPLE_SIZE. Past that it thins out the field that has most."""
 
-    def __init__(self, shares: Shares, rows: int) -> None:
-        self._shares, self._rows = shares, rows
+    def __init__(self) -> None:
         self._by_field: dict[str, list[Difference]] = defaultdict(list)
         self.rates: dict[str, float] = {}
         self._size = 0
@@ -144,50 +132,47 @@ class _Sample:
             self.rates[field] = self.rates.get(field, 1) * 0.75
             self._size -= len(kept) - len(self._by_field[field])
 
-    def patterns(self) -> list[Cause]:
+    def patterns(self, rows: int, shares: Shares) -> list[Cause]:
         causes = []
         for field, kept in sorted(self._by_field.items()):
-            sampled_rows = self._rows * self.rates.get(field, 1)
-            by_value = {value: share * sampled_rows for value, share in self._shares.get(field, {}).items()}
+            sampled_rows = rows * self.rates.get(field, 1)
+            by_value = {value: share * sampled_rows for value, share in shares.get(field, {}).items()}
             causes += find_patterns(field, kept, by_value)
         return causes
 
 
-def _superseded_pairs(earlier: list[Cause], patterns: list[Cause]) -> list[Cause]:
-    """Earlier `same-change` causes that a wider kind would now take over. They stay, as they may be accepted."""
-    wider = {(cause.field, cause.mirror) for cause in patterns if cause.kind == "constant"}
-    reordered = {cause.field for cause in patterns if cause.kind == REORDERED}
-    ids = {cause.id for cause in patterns}
-    pairs = (cause for cause in earlier if cause.kind == "same-change" and cause.id not in ids)
-    return [cause for cause in pairs if (cause.field, cause.mirror) in wider or cause.field in reordered]
-
-
 class _Tally:
-    """Counts the causes' differences, and passes what they leave to the search for a stall."""
+    """Counts the differences of the causes that were `found` and of `earlier` ones, and searches them for stalls."""
 
-    def __init__(self, fresh: list[Cause], healing: list[Cause], stalls: StallFinder, newest: Cause | None) -> None:
-        self._fresh, self._healing = Causes(fresh), Causes(healing)
-        self._stalls = stalls
-        self._newest = newest
+    def __init__(self, found: list[Cause], earlier: list[Cause], stalls: StallFinder) -> None:
+        self._earlier, self._stalls = earlier, stalls
+        ids = {cause.id for cause in found}
+        lost = [cause for cause in earlier if cause.id not in ids]
+        kept = [cause for cause in lost if any(_supersedes(each, cause) for each in found)]
+        self._fresh = Causes([*kept, *found])
+        healing = (cause for cause in lost if cause not in kept)
+        self._healing = Causes([replace(each, positions=None, has_ended=each.kind == "stalled") for each in healing])
         self._counts: dict[str, int] = defaultdict(int)
-        # By run of text keys, the position and key of its first and last records.
-        self._ends: dict[str, list[tuple[int, int | str]]] = {}
+        # The text keys at the ends of each run, by position.
+        self._ends: dict[int, int | str] = {}
 
-    def add(self, difference: Difference) -> bool:
-        """Returns whether one of this roll's causes explains it."""
-        cause = self._fresh.of(difference)
-        is_explained = cause.kind != "other"
-        self._stalls.add(difference, cause if is_explained else None, may_be_stale=cause is self._newest)
-        if cause.positions and difference.position is not None:
-            here = (difference.position, difference.key)
-            first, last = self._ends.get(cause.id, (here, here))
-            self._ends[cause.id] = [min(first, here), max(last, here)]
-        if not is_explained and self._healing.causes:
-            cause = self._healing.of(difference)
-        self._counts[cause.id] += 1
-        return is_explained
+    def count(self, differences: Iterable[Difference], sampled_fields: Collection[str] = ()) -> _Sample:
+        """Returns a sample of what no fresh cause explains in these fields."""
+        sample = _Sample()
+        for difference in differences:
+            cause = self._fresh.of(difference)
+            self._stalls.add(difference, cause)
+            if cause.kind == "other":
+                if difference.field in sampled_fields:
+                    sample.add(difference)
+                if self._healing.causes:
+                    cause = self._healing.of(difference)
+            elif cause.positions and difference.position in cause.positions:
+                self._ends[difference.position] = difference.key
+            self._counts[cause.id] += 1
+        return sample
 
-    def causes(self, earlier: list[Cause]) -> Causes:
+    def causes(self) -> Causes:
         stalls = {stall.field: stall for stall in self._stalls.find()}
         # The first cause that fits takes a difference, so a stall goes ahead of its symptoms.
         ahead: list[Cause] = []
@@ -196,7 +181,7 @@ class _Tally:
             if size := self._counts[cause.id]:
                 stall = stalls.get(cause.field)
                 is_symptom = stall and cause.kind in _STALL_SYMPTOMS and self._stalls.is_symptom(cause, stall)
-                named = _range(MISSING, *(key for _, key in self._ends[cause.id])) if cause.positions else cause
+                named = _range(MISSING, *(self._ends[at] for at in cause.positions)) if cause.positions else cause
                 (behind if is_symptom else ahead).append(replace(named, positions=cause.positions, size=size))
         # A cause that has lost its evidence stays only while it shrinks. Otherwise it would collect noise for ever.
         healing = [
@@ -204,11 +189,17 @@ class _Tally:
             for cause in self._healing.causes
             if 0 < self._counts[cause.id] <= cause.size
         ]
-        ordered = _keep_ids([*ahead, *stalls.values(), *behind], earlier)
+        ordered = _keep_ids([*ahead, *stalls.values(), *behind], self._earlier)
         ids = {cause.id for cause in ordered}
         ordered += [cause for cause in healing if cause.id not in ids]
         largest = {cause.id for cause in sorted(ordered, key=lambda cause: -cause.size)[:MAX_CAUSES]}
         return Causes([cause for cause in ordered if cause.id in largest])
+
+
+def _supersedes(wider: Cause, old: Cause) -> bool:
+    """Whether it would take over an earlier `same-change`. That one then stays, as it may be accepted."""
+    takes_its_records = wider.kind == REORDERED or (wider.kind == "constant" and wider.mirror == old.mirror)
+    return old.kind == "same-change" and wider.field == old.field and takes_its_records
 
 
 def _range(verdict: str, first: int | str, last: int | str) -> Cause:

@@ -84,14 +84,17 @@ def _rank(finding: Finding) -> tuple[int, int, bool, Decimal, str]:
 class _Evidence:
     def __init__(self, field: str, differences: list[Difference], rows: Mapping[str, float] | None) -> None:
         self._field, self._rows = field, rows or {}
-        self._by_kind: dict[str, dict[str, list[Difference]]] = defaultdict(dict)
+        self._by_clue: dict[str, list[Difference]] = defaultdict(list)
         for difference in differences:
             for clue in difference.clues:
-                self._by_kind[clue.partition(":")[0]].setdefault(clue, []).append(difference)
+                self._by_clue[clue].append(difference)
+        self._by_kind: dict[str, dict[str, list[Difference]]] = defaultdict(dict)
+        for clue, supporters in self._by_clue.items():
+            self._by_kind[clue.partition(":")[0]][clue] = supporters
 
     def findings(self) -> Iterator[Finding]:
         tests = dict.fromkeys(TEXT_FAULTS, self._exceeds_typos) | {
-            "empty": lambda clue, supporters: stands_out(len(supporters), len(self._with(FILLED))),
+            "empty": lambda clue, supporters: stands_out(len(supporters), len(self._by_clue[FILLED])),
             "truncated": self._is_truncated,
             "rounded": self._is_rounded,
             "offset": self._is_offset,
@@ -104,13 +107,10 @@ class _Evidence:
                     yield cause_of_clue(clue, supporters[0]), supporters
         yield from _find_factor(self._field, self._by_kind["scaled"])
 
-    def _with(self, clue: str) -> list[Difference]:
-        return self._by_kind[clue.partition(":")[0]].get(clue, [])
-
     def _exceeds_typos(self, clue: str, supporters: list[Difference]) -> bool:
         typos = sum(TYPO in difference.clues for difference in supporters)
         common = sum(COMMON_TYPO in difference.clues for difference in supporters)
-        other_typos = len(self._with(TYPO)) - typos
+        other_typos = len(self._by_clue[TYPO]) - typos
         return (
             stands_out(len(supporters) - typos, 0)
             or stands_out(len(supporters) - common, other_typos * _TYPO_SHARE)
@@ -119,7 +119,7 @@ class _Evidence:
 
     def _is_truncated(self, clue: str, supporters: list[Difference]) -> bool:
         length, unit = amount_of(clue)
-        nearby = (self._with(f"truncated:{length + step}{unit}") for step in _NEIGHBOURS)
+        nearby = (self._by_clue[f"truncated:{length + step}{unit}"] for step in _NEIGHBOURS)
         rivals = [sum(clue not in difference.clues for difference in differences) for differences in nearby]
         expected = max(typical_count(rivals), self._chance_count("truncated", len(supporters)) if any(rivals) else 0)
         tried = len(self._by_kind["truncated"])
