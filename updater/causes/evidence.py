@@ -9,6 +9,12 @@ MIN_RECORDS = 5
 FALSE_ALARM_RATE = 1e-4
 # A small sample may show no coincidence at all, so at least this many are always expected.
 _MIN_EXPECTED = 0.1
+_MAX_DRIFT = 0.1
+
+
+def drift_allowance(sample_size: int) -> float:
+    """How many records of a random sample may be drifted: _MAX_DRIFT, plus three standard deviations."""
+    return _MAX_DRIFT * sample_size + 3 * math.sqrt(sample_size * _MAX_DRIFT * (1 - _MAX_DRIFT))
 
 
 def is_unlikely(count: int, expected: float, odds: float = FALSE_ALARM_RATE) -> bool:

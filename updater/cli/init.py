@@ -9,14 +9,10 @@ from pathlib import Path
 
 from updater.cli.output import line, print_result
 from updater.cli.wiring import DATABASE, ENGINE, flag_problems, one_off
-from updater.database.catalogue import read_catalogue
 from updater.database.connection import Advice, Connection
-from updater.database.sampling import Sampler
 from updater.errors import UsageError
-from updater.inference.documents import DocumentSampler
-from updater.inference.draft import Findings, describe_filter, describe_ids, describe_rows, draft
-from updater.inference.ids import candidate_keys
-from updater.inference.steps import infer
+from updater.inference.draft import describe_filter, describe_ids, describe_rows, draft
+from updater.inference.steps import Inference
 from updater.settings import parsers
 
 
@@ -31,10 +27,7 @@ def init(
         settings, advice = services.settings, Advice(failed="Check --table.", hidden="say so with --row-security")
         connection = Connection(settings.database_url, settings.es_timeout_seconds, advice, row_security=row_security)
         with contextlib.closing(connection):
-            progress.begin("Reading the catalogue")
-            root = read_catalogue(connection, table)
-            keys, documents = candidate_keys(root, key), DocumentSampler(services.engine, index)
-            found = infer(keys, Sampler(connection, root), documents, progress)
+            found = Inference(connection, services.engine, table, index, key, progress)
         _write(folder, draft(found, row_security=row_security))
         progress.end()
         print_result(
@@ -57,7 +50,7 @@ def _write(folder: Path, files: dict[str, str]) -> None:
         raise UsageError(f"Cannot write {folder}: {error.strerror}. Name another folder with --out.") from None
 
 
-def _describe(found: Findings, folder: Path) -> Iterator[str]:
+def _describe(found: Inference, folder: Path) -> Iterator[str]:
     checked = [*found.key_fields, *(match.path for match in found.matches)]
     yield line("Ids", describe_ids(found))
     if found.filter:

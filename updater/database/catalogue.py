@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from updater.database.connection import Connection
 from updater.database.query import find_table
 from updater.database.types import column_type
+from updater.values.paths import plain_name, stem
 from updater.values.types import ColumnType
 
 # The table's own schema, and those that it shares a foreign key with. A partition is read through its parent.
@@ -46,7 +47,6 @@ _FOREIGN_KEYS = """
 SELECT conrelid, conkey, confrelid, confkey FROM pg_catalog.pg_constraint
 WHERE contype = 'f' AND conrelid = ANY(%(tables)s::oid[]) ORDER BY conname
 """
-_MAX_SCALE = 1000
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,9 @@ class Table:
     # The columns that an index starts with, and those that refer to another table.
     indexed: set[Column] = field(default_factory=set)
     references: set[Column] = field(default_factory=set)
+
+    def at(self, route: "Route") -> "Table":
+        return route[-1].table if route else self
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,6 @@ def read_catalogue(connection: Connection, table_name: str) -> Table:
     tables = {found: Table(*rest) for found, *rest in connection.rows(_TABLES, table=oid)}
     numbered: dict[tuple[int, int], Column] = {}
     for table, number, name, sql, nullable, type_name, element, scale in connection.rows(_COLUMNS, tables=list(tables)):
-        scale = scale if scale is not None and scale <= _MAX_SCALE else None
         numbered[table, number] = Column(name, column_type(type_name, scale, element), sql, nullable)
         tables[table].columns.append(numbered[table, number])
 
@@ -150,11 +152,6 @@ def read_catalogue(connection: Connection, table_name: str) -> Table:
     return tables[oid]
 
 
-def stem(word: str) -> str:
-    """The same for an English noun and its plural."""
-    return re.sub(r"(?<=..)(ies|y|[es]+)$", "", word.lower())
-
-
 def _can_join(one: ColumnType, other: ColumnType) -> bool:
     """An enum counts as text, but PostgreSQL cannot compare it with any other type."""
     return (
@@ -168,10 +165,10 @@ def _links_by_name(tables: Sequence[Table]) -> Iterator[Step]:
     for table in tables:
         if table.keys and len(table.keys[0]) == 1:
             for name in {table.name, table.name.partition("_")[2]}:
-                named[table.schema, stem(name.replace("_", ""))].append(table)
+                named[table.schema, stem(plain_name(name))].append(table)
     for table in tables:
         for column in table.columns:
             if column not in table.references and (match := re.fullmatch(r"(.+?)(_id|Id)", column.name)):
-                for target in named[table.schema, stem(match[1].replace("_", ""))]:
+                for target in named[table.schema, stem(plain_name(match[1]))]:
                     if target is not table and _can_join(column.type, target.keys[0][0].type):
                         yield Step(table, (column,), target, target.keys[0])

@@ -19,7 +19,6 @@ from updater.words import listed
 
 CREATED_AT, UPDATED_AT = "createdAt", "updatedAt"
 
-_MAX_SCALE = 1000
 # The name as it stands wins, and then the name as SQL would read it: in lower case, or in double quotes.
 _TABLES = """
 SELECT c.oid, c.oid::regclass::text
@@ -207,6 +206,5 @@ def _columns(connection: Connection, rows: Composable) -> dict[str, ColumnType]:
     described = {}
     for column in columns:
         name, element = types[column.type_code]
-        scale = column.scale if column.scale is not None and 0 <= column.scale <= _MAX_SCALE else None
-        described[column.name] = column_type(name, None if element else scale, element)
+        described[column.name] = column_type(name, None if element else column.scale, element)
     return described

@@ -9,6 +9,7 @@ from typing import Any
 
 from updater.database.catalogue import Column, Columns, Route, Source, Step, Table
 from updater.database.connection import Connection
+from updater.database.types import LOOKED_UP_AS, id_part
 from updater.values.parsing import parse_json
 from updater.values.types import INSTANTS, NUMBERS
 
@@ -26,7 +27,6 @@ _MAX_ROWS, _MAX_BYTES = 20_000, 6 * 2**20
 _MAX_SCANNED_ROWS = 2_000_000
 _DRAWN_ROWS = 50_000
 _MAX_CATEGORY_LENGTH = 100
-_KEY_TYPES = {"int2": "bigint", "int4": "bigint", "int8": "bigint", "uuid": "uuid", "text": "text", "varchar": "text"}
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,15 @@ class Selected:
     members: Mapping[str, Source] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
 class Sampler:
-    def __init__(self, connection: Connection, table: Table) -> None:
-        self._connection, self.table = connection, table
-        # A longer value is replaced by a placeholder, which matches no field.
-        self.max_value_bytes = _MAX_BYTES
+    connection: Connection
+    table: Table
+    # A longer value is replaced by a placeholder, which matches no field.
+    max_value_bytes: int
 
     def random_keys(self, key: Columns, limit: int) -> list[KeyParts]:
-        [(plans,)] = self._connection.rows(f"EXPLAIN (FORMAT JSON) SELECT FROM {self.table.sql}")
+        [(plans,)] = self.connection.rows(f"EXPLAIN (FORMAT JSON) SELECT FROM {self.table.sql}")
         # Whole pages are drawn, so many more rows than are needed. A view can only be read from its start.
         percent = min(100, 100 * _DRAWN_ROWS / max(plans[0]["Plan"]["Plan Rows"], 1))
         drawn = f"TABLESAMPLE SYSTEM ({percent:.9f}) REPEATABLE (0)" if self.table.is_stored else ""
@@ -85,8 +86,11 @@ class Sampler:
         columns: Sequence[Column],
         *,
         categories: bool = False,
-    ) -> list[list[list[Any]]]:
-        """For each key, the rows that the route leads to. If they are too many or too large, the last keys are cut."""
+    ) -> tuple[list[bool], dict[Source, list[Any]]]:
+        """For each key, whether the route leads to a row, and each column's value there, or its list of values.
+
+        If the rows are too many or too large, the last keys are cut.
+        """
         joins = _Joins("JOIN")
         alias = joins.alias(route)
         values = ", ".join((_category if categories else self._bounded_value)(alias, column) for column in columns)
@@ -99,16 +103,16 @@ class Sampler:
             + _escaped(f"JOIN {self.table.sql} t ON {matches} {' '.join(joins.clauses)} LIMIT {_MAX_ROWS}")
         )
         fits = f"sum(octet_length(row)) OVER (ROWS UNBOUNDED PRECEDING) <= {_MAX_BYTES}"
-        while keys:
+        by_key: list[list[list[Any]]] = []
+        while keys and not by_key:
             parts = {f"p{at}": [each[at] for each in keys] for at in range(len(key))}
-            found = self._connection.rows(f"SELECT n, CASE WHEN {fits} THEN row END FROM ({rows}) AS found", **parts)
+            found = self.connection.rows(f"SELECT n, CASE WHEN {fits} THEN row END FROM ({rows}) AS found", **parts)
             if len(found) < _MAX_ROWS and all(row for _, row in found):
-                by_key: list[list[list[Any]]] = [[] for _ in keys]
+                by_key = [[] for _ in keys]
                 for number, row in found:
                     by_key[number - 1].append(list(parse_json(row).values()))
-                return by_key
             keys = keys[: len(keys) // 3]
-        return []
+        return list(map(bool, by_key)), _by_source(route, columns, by_key)
 
     def _bounded_value(self, alias: str, column: Column) -> str:
         value = _value(alias, column)
@@ -116,7 +120,18 @@ class Sampler:
         return f"CASE WHEN {is_long} THEN to_json('(too long to sample)'::text) ELSE to_json({value}) END"
 
     def _keys(self, statement: str) -> list[KeyParts]:
-        return [tuple(parts) for (parts,) in self._connection.rows(statement) if None not in parts]
+        return [tuple(parts) for (parts,) in self.connection.rows(statement) if None not in parts]
+
+
+def _by_source(route: Route, columns: Sequence[Column], by_key: list[list[list[Any]]]) -> dict[Source, list[Any]]:
+    values: dict[Source, list[Any]] = {}
+    for at, column in enumerate(columns):
+        source = Source(route, column)
+        if not source.is_many:
+            values[source] = [rows[0][at] if rows else None for rows in by_key]
+        elif column.type.kind != "array":
+            values[source] = [[row[at] for row in rows if row[at] is not None] for rows in by_key]
+    return values
 
 
 def write_query(
@@ -237,11 +252,7 @@ def _category(alias: str, column: Column) -> str:
 
 
 def _key_text(column: Column) -> str:
-    """As an id spells the value: 7.00 is 7, and times are in ISO 8601."""
-    name = f"t.{column.sql}"
-    if column.type.kind == "decimal":
-        return f"trim_scale({name})::text"
-    return f"(to_json({name}) #>> '{{}}')" if column.type.kind in (*INSTANTS, "ip") else f"{name}::text"
+    return id_part(column.type).format(f"t.{column.sql}")
 
 
 def _key_array(key: Columns) -> str:
@@ -249,9 +260,8 @@ def _key_array(key: Columns) -> str:
 
 
 def _key_match(column: Column, text: str) -> str:
-    """Other types are compared as text, since an id that is no value of the type would fail the statement."""
-    cast = _KEY_TYPES.get(column.type.name)
-    return f"t.{column.sql} = {text}::{cast}" if cast else f"{_key_text(column)} = {text}"
+    cast = LOOKED_UP_AS.get(column.type.name)
+    return f"{_key_text(column)} = {text}" + (f" AND t.{column.sql} = {text}::{cast}" if cast else "")
 
 
 def _name(name: str) -> str:

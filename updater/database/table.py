@@ -10,6 +10,7 @@ from psycopg2.sql import SQL, Composable, Identifier, Literal
 
 from updater.database.connection import Connection
 from updater.database.query import CREATED_AT, UPDATED_AT, Query, subquery, with_ignored_columns
+from updater.database.types import LOOKED_UP_AS, id_part
 from updater.errors import ServiceError
 from updater.values.keys import Key
 from updater.values.parsing import json_parser, parse_json
@@ -30,13 +31,6 @@ _MAX_ROWS_PER_KEY = 5
 _VALUE_BYTES = 24
 _FIXED_SIZE = ("integer", "float32", "float64", "money", "boolean", "time", "interval", "uuid", "mac", "ip", *INSTANTS)
 _TEXT_TYPES = ("text", "varchar", "bpchar")
-# A key of these types is looked up through its index. Any other is compared as text, since an id that is no value of
-# the type would fail the whole statement.
-_LOOKED_UP_AS = {
-    **dict.fromkeys(("int2", "int4", "int8"), "bigint"),
-    **dict.fromkeys(("text", "varchar"), "text"),
-    **{name: name for name in ("uuid", "bpchar", "numeric")},
-}
 
 _BOOLEAN_TESTS: tuple[str, ...] = ("{}", "NOT {}", "{} IS NOT TRUE", "{} IS NOT FALSE")
 _NULL_TESTS = ("{} IS NULL", "{} IS NOT NULL")
@@ -103,7 +97,7 @@ class Table:
         self._cutoff = cutoff
         self._from = subquery(query.select)
         self._keys = [_column(name) for name in query.keys]
-        parts = [_as_id_part(_column(name), query.columns[name]) for name in query.keys]
+        parts = [SQL(id_part(query.columns[name])).format(_column(name)) for name in query.keys]
         *texts, suffix = query.key_format.texts
         pieces = [
             piece for text, part in zip(texts, parts, strict=True) for piece in ([Literal(text)] * bool(text) + [part])
@@ -224,7 +218,7 @@ class Table:
         ids = [key for key in keys if "\0" not in key]
         wanted = SQL("{} = ANY({}::text[])").format(self._id, Literal(ids))
         splits = list(map(self.key_format.splits, ids))
-        casts = [_LOOKED_UP_AS.get(self.query.columns[name].name) for name in self.query.keys]
+        casts = [LOOKED_UP_AS.get(self.query.columns[name].name) for name in self.query.keys]
         if None not in splits and any(casts):
             usable = [at for at, cast in enumerate(casts) if cast]
             arrays = (
@@ -341,13 +335,6 @@ def _column(name: str) -> Composable:
 
 def _unix_time(instant: Composable) -> Composable:
     return SQL("CASE WHEN isfinite({0}) THEN date_part('epoch', {0}) END").format(instant)
-
-
-def _as_id_part(key: Composable, column: ColumnType) -> Composable:
-    """As an id spells the value: 7.00 is 7, times are in ISO 8601, and an address has no /32."""
-    if column.kind == "decimal":
-        return SQL("trim_scale({})::text").format(key)
-    return SQL("(to_json({}) #>> '{{}}')" if column.kind in (*INSTANTS, "ip") else "{}::text").format(key)
 
 
 def _as_value(value: Composable, column: ColumnType) -> Composable:

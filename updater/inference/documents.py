@@ -20,7 +20,7 @@ class DocumentSampler:
     """`mappings` has the mapping of each field, by its dotted path."""
 
     def __init__(self, engine: Engine, index: str) -> None:
-        self._engine, self.index = engine, index
+        self._engine, self._index = engine, index
         # The bytes of the longest document that was read.
         self.longest = 0
         self._whole = IndexMirror(engine, index, is_moving=True).fields
@@ -28,16 +28,18 @@ class DocumentSampler:
 
     def fields(self, query: Json | None) -> Fields:
         """What `compare` will know of the documents."""
-        return IndexMirror(self._engine, self.index, query, is_moving=True).fields if query else self._whole
+        return IndexMirror(self._engine, self._index, query, is_moving=True).fields if query else self._whole
 
     def random(self, size: int, query: Json | None = None, max_bytes: int = _MAX_BYTES) -> dict[str, Json]:
         body = {"query": at_random(query, is_repeatable=True), "size": size, "_source": False}
-        return self.get([hit["_id"] for hit in self._engine.search(self.index, body)["hits"]["hits"]], query, max_bytes)
+        return self.get(
+            [hit["_id"] for hit in self._engine.search(self._index, body)["hits"]["hits"]], query, max_bytes
+        )
 
     def get(self, ids: Sequence[str], query: Json | None, max_bytes: int = _MAX_BYTES) -> dict[str, Json]:
         """The documents with these ids, up to `max_bytes` of them."""
         found: dict[str, Json] = {}
-        batches = search_ids(self._engine, self.index, ids, query, source_type=msgspec.Raw)
+        batches = search_ids(self._engine, self._index, ids, query, source_type=msgspec.Raw)
         for hit in (hit for batch in batches for hit in batch if hit.source):
             found[hit.id] = parse_json(bytes(hit.source))
             self.longest = max(self.longest, len(hit.source))
@@ -46,7 +48,7 @@ class DocumentSampler:
         return {each: found[each] for each in ids if each in found}
 
     def present(self, ids: Sequence[str], query: Json | None) -> set[str]:
-        return {hit.id for batch in search_ids(self._engine, self.index, ids, query, source=False) for hit in batch}
+        return {hit.id for batch in search_ids(self._engine, self._index, ids, query, source=False) for hit in batch}
 
     def of_rare_types(self, sample: dict[str, Json]) -> dict[str, Json]:
         """Draws more documents of each type that the sample has few or none of, as a small table in a shared index."""

@@ -1,16 +1,15 @@
 """Turns what was found into a dataset.json and a query.sql, with a comment on each guess."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import count
 
-from updater.database.catalogue import Source, Table
+from updater.causes.evidence import drift_allowance
+from updater.database.catalogue import Source
 from updater.database.sampling import MAX_NAME_BYTES, Selected, describe_condition, write_query
-from updater.inference.evidence import drift_allowance
 from updater.inference.fields import Match, Support
 from updater.inference.ids import Filter, IdFormat
-from updater.inference.rows import Split
+from updater.inference.steps import Inference
 from updater.search.engine import Json
 from updater.values.paths import plain_name
 
@@ -18,28 +17,7 @@ from updater.values.paths import plain_name
 _TIME_OF_CHANGE = "updated_at"
 
 
-@dataclass(frozen=True)
-class Findings:
-    table: Table
-    index: str
-    id_format: IdFormat
-    # The sampled documents, and those of them that have a row.
-    documents: int
-    with_rows: int
-    filter: Filter | None
-    key_fields: Sequence[str]
-    matches: Sequence[Match]
-    # For each field that is left out, the column of its name that the values refuted, if there is one.
-    unchecked: Mapping[str, Match | None]
-    # The rows that were drawn at random, and those of them that have no document.
-    rows: int
-    absent: int
-    split: Split | None
-    time_of_change: Source | None
-    timed_rows: int
-
-
-def draft(found: Findings, *, row_security: bool) -> dict[str, str]:
+def draft(found: Inference, *, row_security: bool) -> dict[str, str]:
     """The text of each file, by its name."""
     # In the order of the table's own key, whose index then serves `compare`.
     key = next((each for each in found.table.keys if {*each} == {*found.id_format.key}), found.id_format.key)
@@ -55,9 +33,8 @@ def draft(found: Findings, *, row_security: bool) -> dict[str, str]:
         options[name] = {} if plain_name(name) == plain_name(match.path) else {"field": match.path}
         options[name] |= {} if match.is_ordered else {"order": False}
     if found.time_of_change and plain_name(_TIME_OF_CHANGE) not in {plain_name(each.name) for each in selected}:
-        comment = (
-            f"The time of change, by its name: {found.timed_rows:,} of {found.rows:,} rows have it. It is not compared."
-        )
+        timed = sum(each is not None for each in found.categories[found.time_of_change][: found.row_count])
+        comment = f"The time of change, by its name: {timed:,} of {found.row_count:,} rows have it. It is not compared."
         selected.append(Selected(_TIME_OF_CHANGE, comment, found.time_of_change))
         options[_TIME_OF_CHANGE] = {"ignore": True} if plain_name(_TIME_OF_CHANGE) in paths else {}
     description = {
@@ -75,8 +52,9 @@ def draft(found: Findings, *, row_security: bool) -> dict[str, str]:
     return {"query.sql": query, "dataset.json": json.dumps(given, indent=2) + "\n"}
 
 
-def describe_ids(found: Findings) -> str:
-    return f"An id is {found.id_format}: {found.with_rows:,} of {found.documents:,} sampled documents have a row."
+def describe_ids(found: Inference) -> str:
+    share = f"{len(found.with_rows):,} of {found.document_count:,}"
+    return f"An id is {found.id_format}: {share} sampled documents have a row."
 
 
 def describe_filter(shared: Filter) -> str:
@@ -86,7 +64,7 @@ def describe_filter(shared: Filter) -> str:
     )
 
 
-def describe_rows(found: Findings) -> str:
+def describe_rows(found: Inference) -> str:
     split = found.split
     if split and split.is_rule:
         return (
@@ -94,18 +72,18 @@ def describe_rows(found: Findings) -> str:
             f"{split.kept:,} such rows have a document, and {split.excluded - split.excluded_absent:,} of the "
             f"{split.excluded:,} others."
         )
-    counted = f"{found.rows - found.absent:,} of {found.rows:,} sampled rows have a document."
+    counted = f"{found.row_count - found.absent_count:,} of {found.row_count:,} sampled rows have a document."
     if split:
         return (
             f"Every row is expected: {counted} The others go with a value of {split.condition.source}, but are few "
             "enough to be drift. If the application leaves them out on purpose, add a WHERE."
         )
-    if found.absent > drift_allowance(found.rows):
+    if found.absent_count > drift_allowance(found.row_count):
         return f"Only {counted} No one column explains that. If the application leaves rows out, add a WHERE."
     return f"Every row is expected: {counted}"
 
 
-def _heading(found: Findings) -> Iterator[str]:
+def _heading(found: Inference) -> Iterator[str]:
     yield f"Written by `updater init` from a sample of {found.table.name} and {found.index}. Edit it freely."
     if found.filter:
         yield describe_filter(found.filter)

@@ -3,18 +3,18 @@
 import contextlib
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cache, cached_property, partial
+from functools import cache
 from typing import Any, NamedTuple
 
-from updater.database.catalogue import Column, Columns, Route, Source, Table, stem
+from updater.causes.evidence import drift_allowance
+from updater.database.catalogue import Column, Columns, Route, Source, Table
 from updater.errors import UsageError
-from updater.inference.evidence import drift_allowance, stems, words
 from updater.search.engine import Json
 from updater.values.equality import rule_for
-from updater.values.paths import parents, spellings_of
+from updater.values.paths import parents, spellings_of, stem, stems, value_at, words
 from updater.values.scalars import Equality
 from updater.values.types import ColumnType, CompareOptions
 
@@ -31,26 +31,25 @@ _EMPTY: tuple[Any, ...] = (None, [])
 _SAME_JSON = rule_for(ColumnType("json"), CompareOptions(order=False)).equal
 
 
-@dataclass
 class Field:
     """A dotted path, with its value in each document of the sample."""
 
-    path: str
-    values: Sequence[Any]
-    mapping: Json | None = None
+    def __init__(self, path: str, documents: Sequence[Json], mappings: Mapping[str, Json]) -> None:
+        self.path, self._mapping = path, mappings.get(path)
+        self.values = [value_at(document, path) for document in documents]
+        self.filled = [at for at, value in enumerate(self.values) if value not in _EMPTY]
+        self.has_lists = any(type(value) is list and value for value in self.values)
+        self.equality = cache(self._equality)
 
-    @cached_property
-    def filled(self) -> list[int]:
-        return [at for at, value in enumerate(self.values) if value not in _EMPTY]
-
-    @cached_property
-    def has_lists(self) -> bool:
-        return any(type(value) is list and value for value in self.values)
-
-    @cached_property
-    def equality(self) -> Callable[[ColumnType, bool], Equality]:
-        """By the column's type, and whether order counts."""
-        return cache(partial(_equality, self.mapping))
+    def _equality(self, column_type: ColumnType, is_ordered: bool) -> Equality:
+        """Also accepts a value that only the mapping spoils, so its column is selected and `compare` reports it."""
+        options = CompareOptions(order=is_ordered)
+        plain = rule_for(column_type, options).equal
+        with contextlib.suppress(UsageError):
+            if self._mapping:
+                mapped = rule_for(column_type, options, self._mapping).equal
+                return lambda database, mirror: plain(database, mirror) or mapped(database, mirror)
+        return plain
 
 
 class Tally(NamedTuple):
@@ -105,7 +104,7 @@ def longer_routes(table: Table, route: Route, fields: Collection[Field]) -> Iter
     """The routes, one step longer, that could lead to one of these fields."""
     has_lists = any(each.has_lists for each in fields)
     wanted = stems(*(each.path for each in fields))
-    for step in route[-1].table.steps if route else table.steps:
+    for step in table.at(route).steps:
         longer = (*route, step)
         shape = "".join("m" if each.is_many else "o" for each in longer if not each.is_same_record)
         turns_back = route and (step.table, step.columns) == (route[-1].origin, route[-1].origin_columns)
@@ -167,7 +166,7 @@ def match_column(table: Table, source: Source, values: Sequence[Any], fields: Co
 
 def match_labels(table: Table, source: Source, numbers: Sequence[Any], labelled: Field) -> Match | None:
     """Pairs numbers with texts one to one. A pair needs two documents, and any other pairing counts as drift."""
-    owner = source.route[-1].table if source.route else table
+    owner = table.at(source.route)
     # The text that goes with a key is another table's data, so it must not be frozen as a label.
     if source.column in owner.references or (source.column,) in owner.keys or words(source.column.name)[-1:] == ("id",):
         return None
@@ -245,23 +244,21 @@ def key_fields(
     ]
 
 
-def join_lists(
-    matches: Mapping[str, Match], fields: Mapping[str, Field], unchecked: Collection[str]
-) -> dict[str, Match]:
+def join_lists(matches: Mapping[str, Match], fields: Mapping[str, Field], unchecked: Collection[str]) -> list[Match]:
     """Makes one list of objects from the lists of its members, so that the members of each object stay together."""
     groups = defaultdict(list)
     for match in matches.values():
         lists = (each for each in parents(match.path) if each in fields and fields[each].has_lists)
         groups[next(lists, match.path)].append(match)
-    joined: dict[str, Match] = {}
+    joined = []
     for path, group in groups.items():
         children = {next((step for step in each.source.route if step.is_many), None) for each in group}
         is_whole = not any(each.startswith(f"{path}.") for each in unchecked) and len(children) == 1
         if is_whole and 1 < len(group) <= _MAX_MEMBERS and all(_is_member(each, path, fields) for each in group):
             members = {each.path[len(path) + 1 :]: each.source for each in group}
-            joined[path] = replace(max(group, key=lambda each: each.tally.misses), path=path, members=members)
+            joined.append(replace(max(group, key=lambda each: each.tally.misses), path=path, members=members))
         else:
-            joined |= {each.path: each for each in group}
+            joined += group
     return joined
 
 
@@ -273,17 +270,6 @@ def _is_member(match: Match, path: str, fields: Mapping[str, Field]) -> bool:
     outer = fields[path]
     pairs = ((each.values[at], outer.values[at]) for each in filter(None, inner) for at in outer.filled)
     return all(type(found) is list and len(found) == len(items) and all(found) for found, items in pairs)
-
-
-def _equality(mapping: Json | None, column_type: ColumnType, is_ordered: bool) -> Equality:
-    """Also accepts a value that only the mapping spoils, so that its column is selected and `compare` reports it."""
-    options = CompareOptions(order=is_ordered)
-    plain = rule_for(column_type, options).equal
-    with contextlib.suppress(UsageError):
-        if mapping:
-            mapped = rule_for(column_type, options, mapping).equal
-            return lambda database, mirror: plain(database, mirror) or mapped(database, mirror)
-    return plain
 
 
 def _tally(values: Sequence[Any], mirrored: Sequence[Any], equal: Equality) -> Tally:

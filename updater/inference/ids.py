@@ -8,14 +8,14 @@ from functools import cached_property
 from itertools import permutations
 from typing import Any, NamedTuple
 
+from updater.causes.evidence import drift_allowance
 from updater.database.catalogue import Columns, Table
 from updater.database.query import named_columns
 from updater.database.sampling import KeyParts
 from updater.errors import UsageError
-from updater.inference.evidence import drift_allowance, stems
 from updater.search.engine import Json
 from updater.values.keys import KeyFormat
-from updater.values.paths import plain_name
+from updater.values.paths import plain_name, stems
 
 _SEPARATOR = re.compile(r"[^A-Za-z0-9{}]+")
 _PREFIX_END = re.compile(r"(?<=[^A-Za-z0-9])|(?<=[A-Za-z])(?=[0-9])")
@@ -127,14 +127,18 @@ def term_query(field: str, mapping: Json | None, values: Collection[str]) -> Jso
 
 
 def guess_filter(
-    own: Sequence[Json], orphans: Sequence[Json], unparsed: Sequence[Json], table: Table, mappings: Mapping[str, Json]
+    sample: Mapping[str, Json], form: IdFormat, with_rows: Collection[str], table: Table, mappings: Mapping[str, Json]
 ) -> Filter | None:
-    """`own` documents have a row. `orphans` have an id of the right form but no row. `unparsed` have another form.
+    """The table's own documents have a row. Orphans have an id of the right form but no row. The rest are unparsed.
 
     The documents of deleted rows may share a value too, and a filter on it would hide them. So a field that a column
     could fill is no filter, nor is an unknown field unless it leaves out more documents than drift explains.
     """
-    is_many = len(orphans) + len(unparsed) > drift_allowance(len(own) + len(orphans) + len(unparsed))
+    fitting = form.parse(sample)
+    own = [sample[each] for each in with_rows]
+    orphans = [sample[each] for each in fitting if each not in with_rows]
+    unparsed = [sample[each] for each in sample if each not in fitting]
+    is_many = len(sample) - len(own) > drift_allowance(len(sample))
     columns = {plain_name(column.name) for column in table.columns}
     deleted, foreign = _split_orphans(own, orphans)
     found: list[Filter] = []

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from updater.causes.evidence import drift_allowance
 from updater.database.catalogue import Source
 from updater.database.sampling import FUTURE, LISTED_KINDS, PAST, Category, Condition
-from updater.inference.evidence import drift_allowance, words
+from updater.values.paths import words
 from updater.values.types import INSTANTS
 
 _LIFECYCLE = re.compile(

@@ -1,7 +1,9 @@
-"""Finds a field in a document by its dotted path, or by a name that differs in case and underscores."""
+"""Finds a field in a document by its dotted path, or by a name that is spelt a little differently."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 
@@ -65,3 +67,17 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
 def nearest_names(wanted: str, names: Iterable[str]) -> list[str]:
     by_plain_name = {plain_name(name): name for name in sorted(names)}
     return [by_plain_name[each] for each in get_close_matches(plain_name(wanted), by_plain_name, cutoff=0.5)]
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)))
+
+
+def stem(word: str) -> str:
+    """The same for an English noun and its plural."""
+    return re.sub(r"(?<=..)(ies|y|[es]+)$", "", word.lower())
+
+
+def stems(*names: str) -> set[str]:
+    return {stem(word) for name in names for word in words(name)}
