@@ -14,7 +14,7 @@ import pytest
 from tests.support.export_server import ExportServer, endless, raw, reply
 from tests.support.reading import fetch
 from updater.errors import ExportRefused, ServiceError, UsageError
-from updater.exports.transfer import Validators
+from updater.exports.download import Validators
 from updater.progress import Progress
 from updater.urls import public_url
 

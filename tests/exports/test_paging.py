@@ -9,7 +9,7 @@ import pytest
 from tests.support.export_server import ExportServer, reply
 from tests.support.reading import dataset, fetch, read, refusal
 from updater.errors import ExportRefused, ServiceError
-from updater.exports.transfer import Validators
+from updater.exports.download import Validators
 
 RESULTS = dataset(records_at="results")
 

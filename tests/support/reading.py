@@ -9,7 +9,7 @@ import pytest
 
 from updater.errors import ExportRefused
 from updater.exports.datasets import Dataset
-from updater.exports.download import fetch_export, source_hash
+from updater.exports.fetching import fetch_export, source_hash
 from updater.exports.inference import complete_mappings
 from updater.exports.records import Records, Rejection
 from updater.progress import Progress
@@ -24,7 +24,7 @@ def fetch(source, known=None, progress=None, **settings):
     chosen = Settings.model_construct(export_source=str(source), **timeouts | settings)
     meta = known and IndexMeta(source_hash=source_hash(chosen), **known._asdict())
     with (
-        mock.patch("updater.exports.download._FIRST_PAUSE_SECONDS", 0),
+        mock.patch("updater.exports.fetching._FIRST_PAUSE_SECONDS", 0),
         fetch_export(chosen, meta, progress or Progress()) as download,
     ):
         yield download

@@ -16,7 +16,7 @@ from updater.compare.rules import RecordDiff, Rules, build_rules
 from updater.database.connection import Connection
 from updater.database.query import Query, describe
 from updater.database.table import Table
-from updater.exports.download import fetch_export
+from updater.exports.fetching import fetch_export
 from updater.progress import Progress
 from updater.search.aliases import Index, read_alias
 from updater.search.engine import Engine

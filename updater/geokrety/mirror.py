@@ -10,7 +10,7 @@ import msgspec
 from updater.compare.mirror import Documents
 from updater.compare.sides import Sides
 from updater.errors import ExportRefused, ServiceError
-from updater.exports.download import fetch_export
+from updater.exports.fetching import fetch_export
 from updater.exports.records import Records, Rejection
 from updater.geokrety.api import GkmApi
 from updater.load.validation import falls_short

@@ -14,7 +14,8 @@ from updater.background import in_background
 from updater.clock import Clock, iso
 from updater.errors import ExportRefused, LeaseLost, ServiceError
 from updater.exports.datasets import Dataset
-from updater.exports.download import Download, Spool, fetch_export, source_hash
+from updater.exports.download import Download, Spool
+from updater.exports.fetching import fetch_export, source_hash
 from updater.exports.inference import complete_mappings
 from updater.exports.records import Records
 from updater.load import rollback, validation

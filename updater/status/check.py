@@ -16,7 +16,7 @@ from updater.background import in_background
 from updater.compare.sides import open_sides
 from updater.database.table import Table
 from updater.errors import ExportRefused, ServiceError, UpdaterError, UsageError
-from updater.exports.download import fetch_export
+from updater.exports.fetching import fetch_export
 from updater.exports.records import Records, Rejection
 from updater.logs.stream import check_stream, describe_retention
 from updater.progress import Progress
