@@ -1,6 +1,5 @@
 import io
 import json
-from dataclasses import replace
 from datetime import date
 from unittest.mock import patch
 
@@ -100,7 +99,7 @@ def test_dataset_with_a_mapping_is_not_read():
 
 def test_columns_that_a_mapping_lacks_are_added_unless_it_has_its_own_rule():
     described, export = dataset("csv", types={"id": "keyword"}), "id,x\n1,5\n2,5.75\n"
-    closed = replace(described, mappings=described.mappings | {"dynamic": False})
+    closed = described.replace(mappings=described.mappings | {"dynamic": False})
 
     assert completed(export, described)["properties"] == {"id": {"type": "keyword"}, "x": {"type": "float"}}
     assert completed(export, closed)["properties"] == {"id": {"type": "keyword"}}
@@ -121,7 +120,7 @@ def test_transform_that_keeps_state_starts_afresh_for_the_load(tmp_path):
 
 
 def test_mapping_with_no_fields_counts_as_none():
-    described = replace(dataset(), mappings={"properties": {}})
+    described = dataset().replace(mappings={"properties": {}})
     assert completed(lines("5; 5.75"), described)["properties"] == {"x": {"type": "float"}}
 
 

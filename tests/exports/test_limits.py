@@ -18,7 +18,7 @@ from updater.exports.datasets import Dataset
 from updater.exports.records import Records
 for path in map(Path, sys.argv[1:]):
     inside = "data" if path.stem == "envelope" else None
-    dataset = Dataset("items", path, ("id",), path.suffix[1:], records_at=inside)
+    dataset = Dataset(idKey="id", format=path.suffix[1:], recordsAt=inside)
     try:
         print(sum(1 for _ in Records(dataset, path.open("rb"))), "records")
     except ExportRefused as error:

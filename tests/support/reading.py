@@ -2,7 +2,6 @@
 
 import io
 from contextlib import contextmanager
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -34,7 +33,9 @@ def dataset(export_format="json", id_keys=("id",), types=None, transform=None, *
     """`types` gives each mapped field's type, or its whole mapping."""
     properties = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in (types or {}).items()}
     mappings = {"properties": properties} if properties else {}
-    return Dataset("items", Path(), tuple(id_keys), export_format, {}, mappings, transform, **fields)
+    return Dataset(name="items").replace(
+        id_keys=tuple(id_keys), format=export_format, mappings=mappings, transform=transform, **fields
+    )
 
 
 def read(described, export, live_reading=None):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -132,12 +131,12 @@ def _dataset_of(download: Download, given: Dataset, query: Query) -> Dataset:
             "type": "keyword" if is_text else _FIELD_TYPES[column.kind],
             "ignore_malformed": True,
         }
-    dataset = replace(given, mappings={"properties": properties}, id_keys=query.keys, id_format=None, takes_flags=True)
+    dataset = given.replace(mappings={"properties": properties}, id_keys=query.keys, id_format=None, takes_flags=True)
     with download.open() as stream:
         with open_text(stream, dataset) as text:
             start = text.read(4096).lstrip()[:1]
         if dataset.format == "none":
-            dataset = replace(dataset, format="json" if start in ("[", "{") else "csv")
+            dataset = dataset.replace(format="json" if start in ("[", "{") else "csv")
         if dataset.format != "json":
             return dataset
         try:
@@ -145,8 +144,8 @@ def _dataset_of(download: Download, given: Dataset, query: Query) -> Dataset:
         except ExportRefused:
             if start != "{" or dataset.records_at or not (path := find_records(stream, dataset)):
                 raise
-            dataset = replace(dataset, records_at=path)
+            dataset = dataset.replace(records_at=path)
             first = next(Records(dataset, stream).raw())
     # The column `product_id` may be `productId` in the file.
     names = first if isinstance(first, dict) else ()
-    return replace(dataset, id_keys=tuple(find_name(key, names) or key for key in query.keys))
+    return dataset.replace(id_keys=tuple(find_name(key, names) or key for key in query.keys))

@@ -7,19 +7,18 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
+from pydantic import Field
+
 from updater import Skip
 from updater.errors import UsageError
-from updater.exports.description import ID_PART, parse_description, unknown_keys
+from updater.exports.description import Description, parse_description, unknown_keys
 from updater.resources import shipped_folder
 from updater.values.paths import leaves
-from updater.values.types import CompareOptions
-from updater.words import Words
 
 Transform = Callable[[dict[str, Any]], dict[str, Any] | Skip]
 
@@ -28,54 +27,30 @@ _FILES = ("dataset.json", "mapping.json", "transform.py")
 _ROOT_OBJECTS = ("properties", "runtime", "derived", "composite", "context_aware_grouping")
 
 
-@dataclass(frozen=True)
-class Dataset:
-    name: str
-    folder: Path
-    id_keys: tuple[str, ...] = ()
-    """The dotted paths of the id's parts."""
-    format: str = "none"
-    settings: dict[str, Any] = field(default_factory=dict)
+class Dataset(Description):
+    """What dataset.json says, with what the folder's other files add."""
+
+    name: str = "compare"
+    folder: Path = Path()
+    settings: dict[str, Any] = Field(default_factory=dict)
     """Index settings by dotted key, without the `index.` prefix."""
-    mappings: dict[str, Any] = field(default_factory=dict)
+    mappings: dict[str, Any] = Field(default_factory=dict)
     """Without a type level. Empty means that the types are worked out from the export."""
     transform: Transform | None = None
+    fresh_transform: Callable[[], Transform] | None = None
     definition_hash: str = ""
     """Changes with any of the three files, so that an unchanged export is loaded again."""
-    id_format: str | None = None
-    """The id, with each of `id_keys` in braces. It takes the place of `id_separator`."""
-    id_separator: str = ":"
-    records_at: str | None = None
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    """This and the next three are for CSV. None leaves the choice to the file."""
-    quoting: str | None = None
-    decimal_mark: str | None = None
-    date_order: str | None = None
-    index: str | None = None
-    filter: dict[str, Any] | None = None
-    row_security: bool = False
-    compare: dict[str, CompareOptions] = field(default_factory=dict)
     query: Path | None = None
     """The folder's query.sql."""
-    words: Words = field(default_factory=Words)
-    fresh_transform: Callable[[], Transform] | None = field(default=None, compare=False)
     takes_flags: bool = False
     """Whether the export is described by --set, as for `compare --export`, and not by dataset.json."""
 
-    @property
-    def id_key(self) -> str:
-        """The first of `id_keys`, or "" if there is none."""
-        return self.id_keys[0] if self.id_keys else ""
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
 
     def with_fresh_transform(self) -> Self:
         """For a further pass over the export. A transform may keep state, such as the ids that it has seen."""
-        return replace(self, transform=self.fresh_transform()) if self.transform and self.fresh_transform else self
-
-    def join_id(self, parts: Sequence[str]) -> str:
-        if self.id_format:
-            return ID_PART.sub(lambda column: parts[self.id_keys.index(column[1])], self.id_format)
-        return self.id_separator.join(parts)
+        return self.replace(transform=self.fresh_transform()) if self.fresh_transform else self
 
     def advice(self, key: str, *values: str) -> str:
         """How to set a key to one of these values, in a form that can be pasted."""
@@ -88,15 +63,26 @@ class Dataset:
 
 def find_dataset(name: str, mappings_dir: Path | None) -> Dataset:
     """The operator's dataset of that name, else the shipped one. Raises UsageError with all of its mistakes."""
-    return read_dataset(_find_folder(name, mappings_dir))
+    folders = _subfolders(shipped_folder("mappings"))
+    if mappings_dir is not None:
+        try:
+            folders |= _subfolders(mappings_dir)
+        except OSError as error:
+            raise UsageError(
+                f"MAPPINGS_DIR is {mappings_dir}: {error.strerror}. Name the folder that holds your datasets' folders."
+            ) from error
+    if name not in folders:
+        raise UsageError(
+            f"ES_INDEX is {name!r}, which is not a dataset. Choose one of {', '.join(sorted(folders))}, "
+            "or add a folder of that name under MAPPINGS_DIR."
+        )
+    return read_dataset(folders[name])
 
 
 def read_dataset(folder: Path | None, overrides: Sequence[str] = ()) -> Dataset:
     """`overrides` are the texts of --set, and win over dataset.json. Raises UsageError with all mistakes."""
     if folder is None:
-        fields = parse_description({"format": "none"}, overrides)
-        del fields["type"]
-        return Dataset("compare", Path(), **fields)
+        return Dataset.model_construct(**dict(parse_description({"format": "none"}, overrides)))
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name one that holds a dataset.json.")
     contents = {file: _read_if_present(folder / file) for file in _FILES}
@@ -114,17 +100,16 @@ def read_dataset(folder: Path | None, overrides: Sequence[str] = ()) -> Dataset:
     if contents["dataset.json"] is None:
         problems.append(f'{folder} has no dataset.json. Add one, such as {{"idKey": "id"}}.')
     required = {"idKey": None}  # None fails that key's check, so a folder must name its key.
-    fields = parsed("dataset.json", lambda text: parse_description(required | _parse_object(text), overrides), {})
+    keys = parsed("dataset.json", lambda text: parse_description(required | _parse_object(text), overrides), None)
     settings, mappings = parsed("mapping.json", _parse_mapping, ({}, {}))
-    if fields:
-        type_name = fields.pop("type")
-        mappings = parsed("mapping.json", lambda _: _without_type_level(mappings, type_name), {})
+    if keys:
+        mappings = parsed("mapping.json", lambda _: _without_type_level(mappings, keys.type), {})
     transform = parsed("transform.py", lambda source: _import_transform(source, folder / "transform.py"), None)
     if problems:
         raise UsageError(*problems)
     source = contents["transform.py"]
     digests = b"".join(hashlib.sha256(content or b"").digest() for content in contents.values())
-    return Dataset(
+    return Dataset.model_construct(
         name=Path(os.path.abspath(folder)).name,  # noqa: PTH100 - resolve() would follow a link to another name
         folder=folder,
         settings=settings,
@@ -133,25 +118,8 @@ def read_dataset(folder: Path | None, overrides: Sequence[str] = ()) -> Dataset:
         definition_hash=hashlib.sha256(digests).hexdigest(),
         query=folder / "query.sql" if (folder / "query.sql").exists() else None,
         fresh_transform=partial(_import_transform, source, folder / "transform.py") if source else None,
-        **fields,
+        **dict(keys),
     )
-
-
-def _find_folder(name: str, mappings_dir: Path | None) -> Path:
-    folders = _subfolders(shipped_folder("mappings"))
-    if mappings_dir is not None:
-        try:
-            folders |= _subfolders(mappings_dir)
-        except OSError as error:
-            raise UsageError(
-                f"MAPPINGS_DIR is {mappings_dir}: {error.strerror}. Name the folder that holds your datasets' folders."
-            ) from error
-    if name not in folders:
-        raise UsageError(
-            f"ES_INDEX is {name!r}, which is not a dataset. Choose one of {', '.join(sorted(folders))}, "
-            "or add a folder of that name under MAPPINGS_DIR."
-        )
-    return folders[name]
 
 
 def _subfolders(parent: Path) -> dict[str, Path]:

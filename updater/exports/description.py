@@ -16,6 +16,7 @@ ID_PART = re.compile(r"\{([^{}]+)\}")
 """A column in an `idFormat`."""
 
 _Text = Annotated[str, Field(min_length=1)]
+_Quoting = Literal["quotes", "backslashes", "mysql", "none"]
 # The formats that each key applies to. Other keys apply to all.
 _FORMATS_OF_KEY = {
     **dict.fromkeys(("delimiter", "quoting", "decimalMark", "dateOrder"), ("csv",)),
@@ -30,11 +31,14 @@ def _key(expected: str, default: Any = None, **rules: Any) -> Any:
 
 
 class Description(BaseModel):
-    """Each field is named as in Dataset. Its description completes the message "...; expected"."""
+    """A field's description completes the message "...; expected". For a CSV, None leaves the choice to the file."""
 
-    model_config = ConfigDict(alias_generator=to_camel, strict=True, extra="forbid", arbitrary_types_allowed=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, strict=True, extra="forbid", frozen=True, arbitrary_types_allowed=True
+    )
 
-    id_keys: tuple[str, ...] = Field((), alias="idKey")
+    id_keys: tuple[str, ...] = Field(default=(), alias="idKey")
+    """The dotted paths of the id's parts."""
     id_separator: _Text = _key('the text between the parts of an id, such as ":"', ":")
     id_format: _Text | None = _key('a text with the columns of idKey in braces, such as "shop.artist.{id}"')
     format: Literal["json", "csv", "gkm-xml", "none"] = _key(
@@ -44,16 +48,24 @@ class Description(BaseModel):
     records_at: _Text | None = _key('the dotted path of the array of records, such as "data"')
     encoding: str = _key('the name of an encoding, such as "cp1252" or "utf-16"', "utf-8")
     delimiter: str | None = _key(r'one character, such as ";" or "\t"', pattern=r'^[^"\r\n\x00]$')
-    quoting: Literal["quotes", "backslashes", "mysql", "none"] | None = _key(
-        "'quotes', 'backslashes', 'mysql' or 'none'"
-    )
+    quoting: _Quoting | None = _key("'quotes', 'backslashes', 'mysql' or 'none'")
     decimal_mark: Literal[".", ","] | None = _key("'.' or ','")
     date_order: Literal["dmy", "mdy", "ymd"] | None = _key("'dmy', 'mdy' or 'ymd'")
     index: _Text | None = _key("the name of the application's index or alias")
     filter: dict[str, Any] | None = _key('an engine query, such as {"term": {"type": "track"}}', min_length=1)
     row_security: bool = _key("true or false", default=False)
-    compare: dict[str, CompareOptions] = Field(default_factory=dict)
+    compare: dict[str, CompareOptions] = {}
     words: Words = Words()
+
+    @property
+    def id_key(self) -> str:
+        """The first of `id_keys`, or "" if there is none."""
+        return self.id_keys[0] if self.id_keys else ""
+
+    def join_id(self, parts: Sequence[str]) -> str:
+        if self.id_format:
+            return ID_PART.sub(lambda column: parts[self.id_keys.index(column[1])], self.id_format)
+        return self.id_separator.join(parts)
 
     @field_validator("id_keys", mode="plain")
     @classmethod
@@ -114,15 +126,16 @@ class Description(BaseModel):
 _EXPECTED = {field.alias or name: field.description for name, field in Description.model_fields.items()}
 
 
-def parse_description(written: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """The fields of a Dataset, and `type`. `overrides` win. Raises UsageError with all mistakes."""
+def parse_description(written: Mapping[str, Any], overrides: Sequence[str]) -> Description:
+    """`overrides` win. Raises UsageError with all mistakes."""
     problems: list[str] = []
     given = dict(written)
     for override in overrides:
-        try:
-            given = _merged(given, _parse_override(override))
-        except UsageError as error:
-            problems += error.problems
+        path, equals, text = override.partition("=")
+        if equals and all(path.split(".")):
+            given = _merged(given, _parse_override(path, text))
+        else:
+            problems.append(f"--set is {override!r}; expected KEY=VALUE, such as compare.tags.order=false.")
     try:
         description = Description.model_validate(given)
     except ValidationError as invalid:
@@ -141,18 +154,15 @@ def parse_description(written: Mapping[str, Any], overrides: Sequence[str]) -> d
     if problems:
         raise UsageError(*problems)
     if description.id_format and not description.id_keys:
-        description.id_keys = tuple(ID_PART.findall(description.id_format))
-    return dict(description)
+        return description.model_copy(update={"id_keys": tuple(ID_PART.findall(description.id_format))})
+    return description
 
 
 def unknown_keys(given: Collection[str], *known: str) -> list[str]:
     return [f"unknown key {key!r}; the keys are {', '.join(known)}." for key in given if key not in known]
 
 
-def _parse_override(override: str) -> dict[str, Any]:
-    path, equals, text = override.partition("=")
-    if not equals or not all(path.split(".")):
-        raise UsageError(f"--set is {override!r}; expected KEY=VALUE, such as compare.tags.order=false.")
+def _parse_override(path: str, text: str) -> dict[str, Any]:
     try:
         value = msgspec.json.decode(text.encode(errors="replace"))
     except msgspec.DecodeError:

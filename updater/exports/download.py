@@ -90,6 +90,9 @@ class Download:
         self._max_bytes = max_bytes
         self._start_empty()
 
+    def _start_empty(self) -> None:
+        self._spool, self._digest, self.size = Spool(), hashlib.sha256(), 0
+
     @property
     def sha256(self) -> str:
         return self._digest.hexdigest()
@@ -131,9 +134,6 @@ class Download:
         with page.open() as stream:
             self._extend(_chunks(stream), progress)
         self._extend([b"\n"], progress)
-
-    def _start_empty(self) -> None:
-        self._spool, self._digest, self.size = Spool(), hashlib.sha256(), 0
 
     def _extend(self, chunks: Iterable[bytes], progress: Progress, max_kept_bytes: float = math.inf) -> None:
         for chunk in chunks:

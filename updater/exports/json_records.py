@@ -8,7 +8,6 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from itertools import accumulate, chain, islice, takewhile
-from pathlib import Path
 from typing import IO, Any
 
 import ijson  # type: ignore[import-untyped]
@@ -78,7 +77,7 @@ def find_records(stream: IO[bytes], dataset: Dataset) -> str | None:
 
 def next_page(stream: IO[bytes]) -> list[object]:
     """The values that point to a next page, if the export is one envelope. Faults are left for the reader to name."""
-    with suppress(ExportRefused, *DECODE_ERRORS), open_text(stream, Dataset("export", Path())) as text:
+    with suppress(ExportRefused, *DECODE_ERRORS), open_text(stream, Dataset()) as text:
         if text.read(1024).lstrip().startswith("{"):
             text.seek(0)
             envelopes = list(islice(_envelopes(text), 2))

@@ -1,7 +1,6 @@
 """Decides whether a filled index holds enough of its export, and enough against the last load, to go live."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
 from typing import IO
@@ -80,7 +79,7 @@ def _count_overruled(hashes: Content | StoredHashes) -> int:
 
 def id_collision(dataset: Dataset, stream: IO[bytes], mappings: Json) -> str | None:
     """Reads the export again, to find two different keys that join to the same id."""
-    records = Records(replace(dataset, id_format=None, id_separator=_UNUSED_SEPARATOR), stream, mappings)
+    records = Records(dataset.replace(id_format=None, id_separator=_UNUSED_SEPARATOR), stream, mappings)
     usable = (record for record in records if not isinstance(record, Rejection))
     # RecordHashes is reused for its small size: the id column holds the key's parts, the raw hash the record's
     # position, and the document hash a hash of the joined id.
