@@ -51,6 +51,15 @@ def test_envelopes_in_a_row_are_pages_and_a_key_may_hold_the_dot():
     assert inside('{"result": {"items": [{"id": 1}]}}\n{"result.items": [{"id": 2}]}\n', 64) == [{"id": 1}, {"id": 2}]
 
 
+@pytest.mark.parametrize("chunk_size", [1, 2, 3, 65536])
+def test_brackets_and_escapes_in_texts_hide_no_next_page(chunk_size):
+    texts = ["]", "[", '"]', "\\", '\\"]]']
+    envelope = {"": {}, "[": '\\"[', "result": {"items": [{"id": text} for text in texts]}}
+    assert inside(json.dumps(envelope), chunk_size) == envelope["result"]["items"]
+    with pytest.raises(ExportRefused, match="its 'next' says"):
+        inside(json.dumps(envelope | {"next": "]"}), chunk_size)
+
+
 def test_memory_grows_neither_with_the_records_nor_with_an_array_beside_them():
     array = b"[%b]" % b",".join([b'{"id": 1, "text": "%b"}' % (b"x" * 500)] * 10_000)
     stream = io.BytesIO(b'{"included": %b, "data": %b}' % (array, array))

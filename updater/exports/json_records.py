@@ -67,11 +67,16 @@ def find_records(stream: IO[bytes], dataset: Dataset) -> str | None:
     """The path of the array in the export's first object that likeliest holds the records."""
     likely = None
     with suppress(ExportRefused, *DECODE_ERRORS), open_text(stream, dataset) as text:
-        for path, fields in takewhile(lambda member: member[0], _members(text)):
-            if isinstance(fields, set) and fields:
+        events = _events(_chunks(text))
+        for path, event, _ in takewhile(("", "end_map", None).__ne__, events):
+            if event == "start_array":
+                items = takewhile((path, "end_array", None).__ne__, events)
+                fields = {inner[len(f"{path}.item.") :] for inner, _, _ in islice(items, 500)} - {""}
                 if find_name(dataset.id_key, fields):
                     return path
-                likely = likely or path
+                if fields and not likely:
+                    likely = path
+                deque(items, maxlen=0)
     return likely
 
 
@@ -178,19 +183,27 @@ def _lines(stream: IO[bytes], dataset: Dataset) -> Iterator[Any]:
                 raise _unreadable(error, f"line {number:,}", is_cut=line[-1] in "-+.eE") from error
 
 
-def _members(text: IO[str]) -> Iterator[tuple[str, object]]:
-    """Yields the path and value of each member outside arrays. An empty path marks the end of an envelope.
+def _events(chunks: Iterable[str]) -> Iterator[tuple[str, str, object]]:
+    """The path, kind and value of each token."""
+    yield from ijson.parse(ijson.from_iter(_within_limits(chunks, MAX_DEPTH)), multiple_values=True)
 
-    An array's value is the set of the fields that its first objects have.
-    """
-    events = ijson.parse(ijson.from_iter(_within_limits(_chunks(text), MAX_DEPTH)), multiple_values=True)
-    for path, event, value in events:
-        if event == "start_array":
-            inside = takewhile((path, "end_array", None).__ne__, events)
-            yield path, {inner[len(f"{path}.item.") :] for inner, _, _ in islice(inside, 500)} - {""}
-            deque(inside, maxlen=0)
-        elif event not in ("start_map", "map_key") and not (event == "end_map" and path):
-            yield path, value
+
+def _without_items(chunks: Iterable[str]) -> Iterator[str]:
+    """The same JSON with its arrays emptied, so that the records need no parsing to get at the envelope."""
+    depth = in_string = 0
+    escape = ""
+    for chunk in chunks:
+        # With these two escapes respelled, each quote starts or ends a string. A chunk may end inside an escape.
+        plain = (escape + chunk).replace(r"\\", r"\u005c").replace(r"\"", r"\u0022")
+        escape, kept = "\\" * plain.endswith("\\"), []
+        for piece in re.split(r"([\[\]])", plain.removesuffix(escape)):
+            depth -= piece == "]" and not in_string
+            if depth <= 0:
+                kept.append(piece)
+            depth += piece == "[" and not in_string
+            in_string = (in_string + piece.count('"')) % 2
+        if text := "".join(kept):
+            yield text
 
 
 def _envelopes(
@@ -199,14 +212,16 @@ def _envelopes(
     """The paths of each one's arrays, and its members that point to a page beyond the `count` records read."""
     arrays: list[str] = []
     members: dict[re.Match[str], object] = {}
-    for path, value in _members(text):
-        if not path:
+    depth = 0
+    for path, event, value in _events(_without_items(_chunks(text))):
+        depth += (event == "start_map") - (event == "end_map")
+        is_member = event in ("string", "number", "boolean", "null") and len(path) < 100
+        if not depth:
             yield arrays, _pointers(members, [records_at] if records_at else arrays, count)
             arrays, members = [], {}
-        elif isinstance(value, set):
-            if len(arrays) < MAX_VALUES:
-                arrays.append(path)
-        elif len(path) < 100 and len(members) < _MAX_PAGING_MEMBERS and (match := _PAGING.fullmatch(path)):
+        elif event == "start_array" and len(arrays) < MAX_VALUES:
+            arrays.append(path)
+        elif is_member and len(members) < _MAX_PAGING_MEMBERS and (match := _PAGING.fullmatch(path)):
             members[match] = value
 
 
