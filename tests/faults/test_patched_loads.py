@@ -99,7 +99,7 @@ def deny_deletes(request, forward):
         pytest.param(Fault(INDEXING, deny_deletes, having='{"delete"'), "did not delete records", id="delete"),
         slow(Fault(CLONING, DENIED), "unauthorized", id="clone"),
         slow(Fault(SETTINGS, DENIED, having="blocks.write"), "unauthorized", id="block"),
-        slow(Fault(HASHES, DENIED), "cannot be read", id="hashes"),
+        slow(Fault(HASHES, DENIED), "/updater-hashes-", id="hashes"),
         slow(Fault(r"GET /\w+/_stats", DENIED), "does not tell", id="stats"),
         slow(Fault(CLONING, lose_reply, times=1), "already exists", id="lost reply"),
     ],

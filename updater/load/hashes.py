@@ -12,12 +12,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
-from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128
 
-from updater.background import batched, map_ahead, read_ahead
+from updater.background import batched, map_ahead
 from updater.errors import ServiceError
 from updater.exports.value_kinds import encode
 from updater.search.aliases import Index
@@ -33,9 +34,12 @@ NO_HASH = 0
 UNWRITABLE = (TypeError, ValueError, RecursionError)
 
 _PAGE_ROWS = 5000
-_PAGE_BATCH_SIZE = 10
+_PAGE_BATCH_SIZE = 20
 _SUMMARY = "summary"
 _MAPPINGS = {"dynamic": False, "properties": {"loadId": {"type": "keyword"}}}
+
+# Some records' ids, raw hashes and document hashes, and the ids as they are stored.
+Page = tuple[list[str], "array[int]", "array[int]", bytes]
 
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
 
@@ -64,9 +68,6 @@ class HashIndex:
     """Finds the last row that holds a hash. It takes a tenth of the memory of a dict."""
 
     def __init__(self, hashes: "array[int]") -> None:
-        # Imported late, since it would slow down the start of every command.
-        import numpy as np
-
         values = np.frombuffer(hashes, np.uint64)
         rows = values.argsort()
         ordered = values[rows]
@@ -89,10 +90,7 @@ class HashIndex:
         is_absent: list[bool] = (self.find_all(array("Q", values)) == NOT_FOUND).tolist()
         return is_absent
 
-    def find_all(self, values: "array[int]") -> Any:
-        """A numpy array with the row of each value."""
-        import numpy as np
-
+    def find_all(self, values: "array[int]") -> NDArray[np.int32]:
         ordered, wanted = np.asarray(self._sorted), np.frombuffer(values, np.uint64)
         found = np.full(len(wanted), NOT_FOUND, np.int32)
         # In slices, which keeps the temporary arrays small.
@@ -132,15 +130,14 @@ class RecordHashes:
         return chain.from_iterable(map(_unpack_ids, self._packed_ids))
 
     def keep_only(self, keep: bytes | bytearray) -> None:
-        """Drops the rows whose byte in `keep` is 0. Each column is replaced, so a shallow copy keeps all its rows."""
+        """Drops the rows whose byte in `keep` is 0."""
         vars(self).pop("by_id", None)
         self._packed_ids = list(map(_pack_ids, batched(compress(self.ids(), keep), _PAGE_ROWS)))
         self.id_hashes = _kept(self.id_hashes, keep)
         self.raw_hashes = _kept(self.raw_hashes, keep)
         self.document_hashes = _kept(self.document_hashes, keep)
 
-    def pages(self) -> Iterator[tuple[list[str], "array[int]", "array[int]", bytes]]:
-        """Some rows at a time, as `extend` takes them."""
+    def pages(self) -> Iterator[Page]:
         end = 0
         for packed in self._packed_ids:
             ids = _unpack_ids(packed)
@@ -192,6 +189,10 @@ class StoredHashes:
     not_held: "array[int]"
 
 
+class NoHashes(ServiceError):
+    """They are absent, damaged, or of another index."""
+
+
 class HashStore:
     def __init__(self, engine: Engine, alias: str) -> None:
         self._engine = engine
@@ -210,27 +211,35 @@ class HashStore:
         summary = msgspec.structs.replace(hashes.summary, pages=count, checksum=checksum.hexdigest())
         self._send([_operation(load_id, _SUMMARY, summary=summary)])
 
-    def read_summary(self, index: Index) -> Summary | None:
+    def read_summary(self, index: Index) -> Summary:
         load_id = index.meta.load_id
         reply = self._engine.call("GET", f"/{self.index}/_doc/{load_id}-{_SUMMARY}", absent=(404,)) if load_id else {}
-        try:
+        with contextlib.suppress(msgspec.ValidationError):
             summary = msgspec.convert(reply.get("_source", {}).get("summary"), Summary)
-        except msgspec.ValidationError:
-            return None
-        return summary if summary.index == index.name else None
+            if summary.index == index.name:
+                return summary
+        raise NoHashes(f"no hashes are stored for {index.name}")
 
-    def read(self, index: Index) -> StoredHashes | None:
-        """None unless they are there, whole, and of this very index."""
-        if (summary := self.read_summary(index)) is None:
-            return None
-        hashes, checksum = StoredHashes(summary, RecordHashes(), array("Q")), xxh3_128()
+    def pages(self, index: Index) -> Iterator[Page]:
+        """The records that are not held have no ids. That a page was wrong may show only after the last one."""
+        summary, checksum = self.read_summary(index), xxh3_128()
         places = [Place(self.index, f"{index.meta.load_id}-{number}") for number in range(summary.pages)]
-        batches = read_ahead(get_documents(self._engine, places))
-        pages = {hit.id: base64.b64decode((hit.source or {}).get("page", "")) for batch in batches for hit in batch}
-        for place in places:
-            checksum.update(page := pages.pop(place.id, b""))
-            _add_page(hashes, page)
-        return hashes if checksum.hexdigest() == summary.checksum else None
+        with contextlib.suppress(msgspec.DecodeError, zlib.error, ValueError):
+            for page in chain.from_iterable(map_ahead(self._fetch, batched(places, _PAGE_BATCH_SIZE), 1)):
+                packed_ids, raw, documents = msgspec.msgpack.decode(page, type=tuple[bytes, bytes, bytes])
+                yield _unpack_ids(packed_ids) if packed_ids else [], array("Q", raw), array("Q", documents), packed_ids
+                checksum.update(page)
+        if checksum.hexdigest() != summary.checksum:
+            raise NoHashes(f"the stored hashes of {index.name} are not whole")
+
+    def read(self, index: Index) -> StoredHashes:
+        hashes = StoredHashes(self.read_summary(index), RecordHashes(), array("Q"))
+        for ids, raw, documents, packed_ids in self.pages(index):
+            if ids:
+                hashes.held.extend(ids, raw, documents, packed_ids)
+            else:
+                hashes.not_held += documents
+        return hashes
 
     def keep_only(self, indices: Iterable[Index]) -> None:
         """Deletes the hashes of indices that are gone, and what a crash left half written."""
@@ -241,6 +250,10 @@ class HashStore:
                 self._engine.call("POST", f"/{self.index}/_delete_by_query", {"query": others}, conflicts="proceed")
         except EngineError as error:
             log.debug("Old hashes were not deleted from %s; the next load tries again. %s", self.index, error)
+
+    def _fetch(self, places: list[Place]) -> list[bytes]:
+        found = {hit.id: hit.source or {} for hits in get_documents(self._engine, places) for hit in hits}
+        return [base64.b64decode(found.get(place.id, {}).get("page", "")) for place in places]
 
     def _send(self, operations: list[bytes]) -> int:
         if failures := send_bulk(self._engine, self.index, operations):
@@ -258,13 +271,3 @@ def _pages(hashes: StoredHashes) -> Iterator[bytes]:
         yield msgspec.msgpack.encode([packed_ids, raw_hashes.tobytes(), document_hashes.tobytes()])
     for start in range(0, len(hashes.not_held), _PAGE_ROWS):
         yield msgspec.msgpack.encode([b"", b"", hashes.not_held[start : start + _PAGE_ROWS].tobytes()])
-
-
-def _add_page(hashes: StoredHashes, page: bytes) -> None:
-    # The checksum then fails for a page that cannot be read.
-    with contextlib.suppress(msgspec.DecodeError, zlib.error, ValueError):
-        packed_ids, raw_hashes, document_hashes = msgspec.msgpack.decode(page, type=tuple[bytes, bytes, bytes])
-        if packed_ids:
-            hashes.held.extend(_unpack_ids(packed_ids), array("Q", raw_hashes), array("Q", document_hashes), packed_ids)
-        else:
-            hashes.not_held.frombytes(document_hashes)

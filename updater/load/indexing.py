@@ -22,6 +22,7 @@ from updater.search.engine import Engine
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 5000
+MAX_SHOWN_IDS = 10
 _BATCH_BYTES = 5 * 2**20
 _MAX_IN_FLIGHT = 2
 # The version rises with the position, so the last record of an id wins in whichever order batches and retries arrive.
@@ -44,6 +45,7 @@ class Changes(NamedTuple):
     added: int
     changed: int | None
     removed: int
+    first_removed: list[str]
 
 
 class Tally:

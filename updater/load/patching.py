@@ -1,6 +1,5 @@
 """Works out how an export differs from the live index, and writes only that to a clone of it."""
 
-import copy
 from array import array
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -8,6 +7,7 @@ from itertools import compress
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from updater.background import batched
 from updater.errors import ServiceError
@@ -16,6 +16,7 @@ from updater.exports.records import Records
 from updater.load.hashes import NO_HASH, NOT_FOUND, HashIndex, StoredHashes, hash_raw
 from updater.load.indexing import (
     BATCH_SIZE,
+    MAX_SHOWN_IDS,
     Changes,
     Content,
     Encoded,
@@ -58,7 +59,7 @@ class MappedField(NamedTuple):
 
 
 class Patch:
-    """The difference between an export and the live index. Records that have to be sent wait in `spool`."""
+    """The difference between an export and the live index, whose hashes it takes over. Records wait in `spool`."""
 
     def __init__(self, live: StoredHashes, guessed: dict[str, MappedField], spool: Spool) -> None:
         self._live = live
@@ -68,7 +69,6 @@ class Patch:
         self._tally = Tally()
         # For each live document, the last position at which the export has it unchanged, or 0.
         self._unchanged_at = array("q", [0]) * len(live.held)
-        self._raw_hashes = live.held.raw_hashes[:]
         self._overruled = array("q")
 
     def plan(self, records: Records, converter: str, after_batch: Callable[[], None]) -> None:
@@ -80,8 +80,6 @@ class Patch:
 
     def apply(self, engine: Engine, staged: StagedIndex, live_index: Index, after_batch: Callable[[], None]) -> Content:
         """Clones the live index, and writes the planned changes to the clone."""
-        import numpy as np
-
         live, summary, tally = self._live.held, self._live.summary, self._tally
         clone = staged.clone_from(live_index)
         # A clone keeps its source's numbers, so this also notices a write that came while the export was read.
@@ -98,24 +96,23 @@ class Patch:
         overwritten = written_rows[written_rows != NOT_FOUND]
         is_gone = ~is_kept
         is_kept[overwritten] = is_gone[overwritten] = False
-        changes = Changes(len(written_rows) - len(overwritten), len(overwritten), int(is_gone.sum()))
+        gone = list(compress(live.ids(), is_gone.tobytes())) if is_gone.any() else []
+        changes = Changes(len(written_rows) - len(overwritten), len(overwritten), len(gone), gone[:MAX_SHOWN_IDS])
         # A clone keeps its documents' versions, so a patch counts on from the highest of them.
         highest_version = summary.highest_version + tally.last_position + 1
         # After the writes, since a changed record that the engine refused takes its former document with it.
-        for ids in batched(compress(live.ids(), is_gone.tobytes()), BATCH_SIZE) if changes.removed else ():
+        for ids in batched(gone, BATCH_SIZE):
             delete_records(engine, clone.name, ids, highest_version)
             after_batch()
         # The load needs most memory from here on, so what is done with goes first.
         del live.by_id, self._unchanged_at[:]
-        held = copy.copy(live)
-        held.raw_hashes = self._raw_hashes
-        held.keep_only(is_kept.tobytes())
+        live.keep_only(is_kept.tobytes())
         for page in tally.hashes.pages():
-            held.extend(*page)
+            live.extend(*page)
         clone = staged.seal(tally.sent + changes.removed, since=summary.sequence_numbers)
-        self._check_clone(engine, staged, guessed_fields(clone.mappings, staged.mappings), len(held))
+        self._check_clone(engine, staged, guessed_fields(clone.mappings, staged.mappings), len(live))
         replaced = summary.replaced + len(overwritten) + changes.removed
-        return Content(tally, held, not_held, changes, highest_version, replaced)
+        return Content(tally, live, not_held, changes, highest_version, replaced)
 
     def _check_clone(self, engine: Engine, staged: StagedIndex, guessed: dict[str, MappedField], count: int) -> None:
         """Raises CannotPatch where a full load could give something else."""
@@ -151,7 +148,7 @@ class Patch:
             _, document_id, _, document_hash, _ = encoded
             row = live.by_id.find(hash(document_id))
             if row != NOT_FOUND and live.document_hashes[row] == document_hash:
-                unchanged_at[row], self._raw_hashes[row] = position, raw_hash
+                unchanged_at[row], live.raw_hashes[row] = position, raw_hash
                 unchanged += 1
                 continue
             if row != NOT_FOUND:
@@ -167,8 +164,6 @@ class Patch:
         self._check_total(new, is_rewritten)
 
     def _check_total(self, new: int, is_rewritten: bytearray) -> None:
-        import numpy as np
-
         total = new + int(((np.asarray(self._unchanged_at) == 0) & (np.asarray(is_rewritten) == 0)).sum())
         if total >= _MAX_CHANGED_SHARE * len(is_rewritten):
             raise CannotPatch(f"{total:,} records have changed or gone, of the {len(is_rewritten):,} that are live")

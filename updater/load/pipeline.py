@@ -21,7 +21,7 @@ from updater.exports.records import Records
 from updater.load import rollback, validation
 from updater.load.baseline import Baseline, count_live, read_baseline
 from updater.load.guard import guard_refusal
-from updater.load.hashes import HashStore, StoredHashes, Summary, digest
+from updater.load.hashes import HashStore, NoHashes, StoredHashes, Summary, digest
 from updater.load.indexing import Content, Tally, encode_all, paged, write_pages
 from updater.load.options import GuardRules, LoadOptions
 from updater.load.patching import CannotPatch, Patch, guessed_fields
@@ -79,7 +79,6 @@ def load(job: LoadJob) -> LoadResult:
 
         meta = _new_meta(job, state, download, started)
         claim = None if dry_run else stack.enter_context(journal.attempt(LOAD, download.sha256, index=meta.index_name))
-        baseline.read_hashes(engine, state.alias)
         content = Content(Tally())
         try:
             mappings = complete_mappings(job.dataset, download.open, baseline.index.raw_meta if baseline.index else {})
@@ -248,10 +247,10 @@ def _patch(
     if live is None or job.options.force or job.settings.load_mode == "full":
         return None
     try:
-        if (reason := baseline.why_not_patch(job.engine, state, _built_from(staged))) or not baseline.hashes:
+        if reason := baseline.why_not_patch(live, state, _built_from(staged)):
             raise CannotPatch(reason)
         with contextlib.closing(Spool()) as spool:
-            patch = Patch(baseline.hashes, guessed_fields(live.mappings, staged.mappings), spool)
+            patch = Patch(baseline.store.read(live), guessed_fields(live.mappings, staged.mappings), spool)
             dataset = job.dataset.with_fresh_transform()
             with _reading(job, dataset, download, staged, "Finding changes") as (records, after_batch):
                 patch.plan(records, _converter(dataset), after_batch)
@@ -266,7 +265,8 @@ def _patch(
         # Whatever the cluster refuses a patch, it may allow a full load. Silence and a lost lease stop both.
         if isinstance(error, LeaseLost) or (isinstance(error, EngineError) and error.status is None):
             raise
-        log.info("Loading in full, since %s", error if isinstance(error, CannotPatch) else f"patching failed. {error}")
+        is_reason = isinstance(error, CannotPatch | NoHashes)
+        log.info("Loading in full, since %s", error if is_reason else f"patching failed. {error}")
         if staged.is_clone:
             # The full load goes on under another name, which no late request of the patch can reach.
             prune(job.engine, job.lease, state.alias, None, job.settings.environment)
@@ -291,7 +291,7 @@ def _fill(job: LoadJob, baseline: Baseline, download: Download, staged: StagedIn
     sealing = in_background(lambda: staged.seal(tally.sent))
     content = Content(tally, tally.hashes, tally.drop_unstored(), highest_version=tally.last_position)
     try:
-        content.changes = baseline.changes_to(job.engine, content.held)
+        content.changes = baseline.changes_to(content.held)
     except EngineError as error:
         if error.status is None or not job.options.accept_drop:
             raise
@@ -308,7 +308,8 @@ def _validate(
     tally, meta = content.tally, staged.meta
     result.count, result.duplicates = meta.count or 0, tally.duplicates
     result.rejected, result.left_out = tally.rejected, tally.left_out + tally.dropped
-    result.added, result.changed, result.removed = content.changes or (None, None, None)
+    if content.changes:
+        result.added, result.changed, result.removed, _ = content.changes
     if reason := next(filter(None, _refusals(job, baseline, download, staged, content, result)), None):
         # Only `updater diff` reads the mark, so a failure here must not hide the refusal.
         with contextlib.suppress(ServiceError):
@@ -338,7 +339,7 @@ def _refusals(
         yield collision
     if job.options.accept_drop:
         return
-    yield validation.too_few_records(result, threshold, lambda: baseline.first_lost_ids(job.engine, content.held))
+    yield validation.too_few_records(result, threshold, content.changes.first_removed if content.changes else [])
     # This export has passed the guard before, and an index that was edited from outside is nothing to compare with.
     if live and baseline.is_changed and live.meta.export_hash == download.sha256:
         return

@@ -44,7 +44,7 @@ def unusable_export(counts: LoadResult, tally: Tally, threshold: float) -> str |
     return None
 
 
-def too_few_records(counts: LoadResult, threshold: float, lost_ids: Callable[[], list[str]]) -> str | None:
+def too_few_records(counts: LoadResult, threshold: float, lost_ids: list[str]) -> str | None:
     if not falls_short(counts.count, counts.previous_count, threshold):
         return None
     duplicates = f" The export has {counted(counts.duplicates, 'duplicate')}." if counts.duplicates else ""
@@ -52,15 +52,17 @@ def too_few_records(counts: LoadResult, threshold: float, lost_ids: Callable[[],
     return (
         f"The export gives {counted(counts.count, 'record')}, down from {counts.previous_count}, which is below "
         f"CHANGE_THRESHOLD ({threshold:g}).{duplicates}{left_out} "
-        f"Among the ids that vanished: {', '.join(each[:60] for each in lost_ids())}. "
+        f"Among the ids that vanished: {', '.join(each[:60] for each in lost_ids)}. "
         "If the drop is right, accept it with `updater load --accept-drop`."
     )
 
 
-def repeated_ids(content: Content, last: StoredHashes | None, id_keys: tuple[str, ...]) -> str | None:
+def repeated_ids(
+    content: Content, read_last: Callable[[], StoredHashes | None], id_keys: tuple[str, ...]
+) -> str | None:
     """An export that mostly repeats its ids has the wrong key, unless the last one was accepted like that too."""
     tally = content.tally
-    if 2 * tally.duplicates <= tally.read or (last and _count_overruled(last) > len(last.held)):
+    if 2 * tally.duplicates <= tally.read or ((last := read_last()) and _count_overruled(last) > len(last.held)):
         return None
     overruled = _count_overruled(content) - tally.refused_by_engine - tally.dropped
     if 2 * overruled <= tally.read:
