@@ -21,6 +21,7 @@ from tests.support.faults import Fault, Gate, first, json_reply, lose_reply
 from tests.support.postgresql import primary_and_replica
 from tests.support.shop import PRODUCTS
 from tests.support.world import wait_for
+from updater.repair import direct
 
 WRITE = ("--apply", "--write", "--delete", "--undo-file", "undo.jsonl")
 BULK = "POST /.*/_bulk"
@@ -73,6 +74,22 @@ def test_undo_leaves_what_the_application_wrote_since_and_ignores_a_torn_line(re
 
     assert (undone.code, undone.result["repaired"], undone.result["skipped"]) == (0, 1, {"changed": 2})
     assert stored() == drifted | theirs
+
+
+def test_undo_puts_back_a_document_whose_routing_changed_just_before_it_was_read(
+    repair, shop, drifted, stored, monkeypatch
+):
+    read_documents = direct.read_documents
+
+    def reroute_and_read(*arguments):
+        shop.put({"p002": drifted["p002"]}, routing="elsewhere")
+        return read_documents(*arguments)
+
+    monkeypatch.setattr(direct, "read_documents", reroute_and_read)
+    assert repair(*WRITE, "--id", "p002").result["repaired"] == 1
+
+    assert repair("--undo", "undo.jsonl").result["repaired"] == 1
+    assert stored() == drifted
 
 
 def test_undo_changes_nothing_from_a_damaged_file_or_in_a_later_index(repair, shop, world, drifted, stored):

@@ -3,10 +3,11 @@
 from psycopg2.sql import SQL
 
 from updater.clock import attempts
-from updater.database.connection import Connection
-from updater.database.query import Query, subquery
+from updater.database.query import subquery
+from updater.database.table import Table
 from updater.errors import ServiceError
 
+_MAX_WAIT_SECONDS = 20
 # Planning a query locks every table that it reads, also those behind views and its partitions.
 _TABLES = """
 SELECT FROM {} LIMIT 0;
@@ -27,9 +28,9 @@ WHERE relation = ANY(%(tables)s::oid[]) AND mode = 'RowExclusiveLock'
 
 
 class Writers:
-    def __init__(self, connection: Connection, query: Query, timeout: float) -> None:
-        self._connection, self._timeout = connection, timeout
-        tables = connection.rows(SQL(_TABLES).format(subquery(query.select)))
+    def __init__(self, table: Table, timeout: float) -> None:
+        self._connection, self._timeout = table.connection, min(timeout, _MAX_WAIT_SECONDS)
+        tables = table.connection.rows(SQL(_TABLES).format(subquery(table.query.select)))
         self._tables = [oid for oid, _ in tables]
         # What the query reads in place of the primary's own tables, in words.
         self.copy: str | None = next((copy for _, copy in tables if copy), None)

@@ -3,28 +3,28 @@
 import time
 from collections.abc import Iterator, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from updater.compare.index_mirror import IndexMirror, is_synthetic
 from updater.compare.mirror import Documents
 from updater.compare.sides import Sides
 from updater.database.table import Row
+from updater.database.writers import Writers
 from updater.errors import ServiceError, UsageError
-from updater.repair.routes import Current, Item, watch_writers, with_rows
+from updater.repair.routes import Current, Item, with_rows
 from updater.repair.style import Style
-from updater.repair.writes import BATCH_BYTES, UndoFile, Write, index_uuids, read_documents, send_writes
+from updater.repair.writes import BATCH_BYTES, Outcome, UndoFile, Write, index_uuids, read_documents, send_writes
 from updater.search.engine import Engine, Json
 from updater.search.reading import Hit, Place
 from updater.settings import Settings
 from updater.values.keys import Key
-from updater.values.parsing import parse_json
+from updater.values.parsing import encode_json, parse_json
 
 # By default the engine remembers a deletion for 60 s, and only for that long does a version protect a write.
 _MAX_READ_AGE_SECONDS = 50
 _EXAMPLES_OF_A_RARE_FIELD = 5
 # A longer id, or an empty one, makes the engine refuse the whole batch.
 _MAX_ID_BYTES = 512
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class DirectRoute:
@@ -33,7 +33,7 @@ class DirectRoute:
     def __init__(self, sides: Sides, engine: Engine, settings: Settings, undo_file: UndoFile, *, partial: bool) -> None:
         assert isinstance(sides.mirror, IndexMirror)
         self._sides, self._mirror, self._engine, self._undo_file = sides, sides.mirror, engine, undo_file
-        self._writers = watch_writers(sides, settings)
+        self._writers = Writers(sides.table, settings.es_timeout_seconds)
         if problems := list(self._problems(partial)):
             raise UsageError(*problems)
         self._uuids = index_uuids(self._mirror.indices)
@@ -44,14 +44,18 @@ class DirectRoute:
     def send(self, items: Sequence[Item]) -> Iterator[list[Key]]:
         for places in self._find_places([item.key for item in items]):
             read_at = time.time()
-            former = read_documents(self._engine, [place for each in places.values() for place in each])
-            documents: Documents = {
-                key: [_parsed(former[place]) for place in each if place in former] for key, each in places.items()
-            }
+            hits = read_documents(self._engine, [place for each in places.values() for place in each])
+            former = {hit.id: bytes(hit.source) for hit in hits if not hit.too_large}
+            documents: Documents = {key: [] for key in places}
+            for hit in hits:
+                documents[hit.id].append(hit if hit.too_large else replace(hit, source=parse_json(bytes(hit.source))))
             for batch in with_rows(self._sides, self._writers, items, documents):
-                writes = [(each.item, write) for each in batch if (write := self._build(each))]
-                if writes:
-                    yield self._write(writes, former, read_at)
+                if writes := list(filter(None, map(self._build, batch))):
+                    outcomes = self._write(writes, former, read_at)
+                    for item in (current.item for current in batch):
+                        if outcomes.get(item.key) in ("conflict", "rejected"):
+                            item.skipped = outcomes[item.key]
+                    yield [current.item.key for current in batch if not current.item.skipped]
 
     def _find_places(self, keys: Sequence[Key]) -> Iterator[dict[Key, list[Place]]]:
         """In groups whose documents fit one request."""
@@ -59,7 +63,7 @@ class DirectRoute:
         size = 0
         for found in self._mirror.look_up(keys):
             places |= {key: [hit.place for hit in hits] for key, hits in found.items()}
-            size += len(_encode(found))
+            size += len(encode_json(found))
             if size > BATCH_BYTES:
                 yield places
                 places, size = {}, 0
@@ -82,7 +86,7 @@ class DirectRoute:
         elif not self._style.fill(hit, row, fields):
             item.skipped = "unwritable"
         else:
-            return Write(hit.place, hit.version, _encode(hit.source))
+            return Write(hit.place, hit.version, encode_json(hit.source))
         return None
 
     def _new_document(self, row: Row) -> Hit | None:
@@ -96,28 +100,19 @@ class DirectRoute:
                 return None if needs_routing and routing is None else Hit(row.key, {}, name, routing)
         return None
 
-    def _write(self, writes: list[tuple[Item, Write]], former: dict[Place, Hit], read_at: float) -> list[Key]:
-        self._undo_file.record([write for _, write in writes], former, self._uuids)
+    def _write(self, writes: list[Write], former: dict[Key, bytes], read_at: float) -> dict[Key, Outcome]:
+        self._undo_file.record(writes, former, self._uuids)
         if time.time() - read_at > _MAX_READ_AGE_SECONDS:
             raise ServiceError(
                 f"A batch was read over {_MAX_READ_AGE_SECONDS} s ago, which is too long to write it safely. Run "
                 "again; if this comes back, index the query's key."
             )
-        outcomes = send_writes(self._engine, [write for _, write in writes])
-        for item, write in writes:
-            if outcomes[write.place] in ("conflict", "rejected"):
-                item.skipped = outcomes[write.place]
-        self._remove_revived([(item, write) for item, write in writes if outcomes[write.place] == "created"])
-        return [item.key for item, _ in writes if not item.skipped]
-
-    def _remove_revived(self, created: list[tuple[Item, Write]]) -> None:
-        """With a short `gc_deletes` or a slow request, a write goes in though its record has just been deleted."""
-        keys = [item.key for item, _ in created]
-        deleted = {key for found in self._sides.table.look_up(keys) for key, rows in found.items() if not rows}
-        revived = [(item, write) for item, write in created if item.key in deleted]
-        send_writes(self._engine, [Write(write.place, write.version or 0, None) for _, write in revived])
-        for item, _ in revived:
-            item.skipped = "conflict"
+        outcomes = send_writes(self._engine, writes)
+        # With a short `gc_deletes` or a slow request, a write goes in though its record has just been deleted.
+        created = {write.place.id: write for write in writes if outcomes[write.place.id] == "created"}
+        revived = [key for found in self._sides.table.look_up(list(created)) for key, rows in found.items() if not rows]
+        send_writes(self._engine, [Write(created[key].place, created[key].version or 0, None) for key in revived])
+        return outcomes | dict.fromkeys(revived, "conflict")
 
     def _sample(self) -> list[tuple[Row, Hit]]:
         """Documents with their rows, and among them some that have each field."""
@@ -165,8 +160,3 @@ def _obstacle(index: Json) -> str | None:
     if settings.get("index.final_pipeline", "_none") != "_none":
         return "its final_pipeline would change each document again, also on --undo"
     return None
-
-
-def _parsed(hit: Hit) -> Hit:
-    source = None if hit.too_large else parse_json(bytes(hit.source))
-    return Hit(hit.id, source, hit.index, hit.routing, hit.version, hit.ignored, hit.too_large)

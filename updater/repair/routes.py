@@ -7,7 +7,6 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple, Protocol
 from urllib.parse import unquote
@@ -15,6 +14,7 @@ from urllib.parse import unquote
 import msgspec
 
 from updater import http_client
+from updater.background import batched
 from updater.compare.mirror import Documents
 from updater.compare.sides import Sides
 from updater.database.table import Row
@@ -25,15 +25,13 @@ from updater.search.reading import Hit
 from updater.settings import Settings
 from updater.urls import public_url
 from updater.values.keys import Key, KeyFormat
-from updater.values.parsing import parse_json
+from updater.values.parsing import encode_json, parse_json
 from updater.values.types import NUMBERS
 
 BATCH_SIZE = 500
 
-_MAX_TRANSACTION_WAIT_SECONDS = 20
 _MAX_QUOTE_LENGTH = 300
 _OUTPUT_TAIL_BYTES = 2**16
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Item(msgspec.Struct, array_like=True, gc=False):
@@ -67,11 +65,6 @@ def max_deletes(document_count: int) -> int:
     return max(10, document_count // 10)
 
 
-def watch_writers(sides: Sides, settings: Settings) -> Writers:
-    timeout = min(settings.es_timeout_seconds, _MAX_TRANSACTION_WAIT_SECONDS)
-    return Writers(sides.table.connection, sides.table.query, timeout)
-
-
 def with_rows(sides: Sides, writers: Writers, items: Sequence[Item], documents: Documents) -> Iterator[list[Current]]:
     """Reads the rows of documents that were just read. A record that has changed since the comparison is skipped."""
     by_key = {item.key: item for item in items}
@@ -90,16 +83,20 @@ def with_rows(sides: Sides, writers: Writers, items: Sequence[Item], documents: 
         yield batch
 
 
-class _ApplicationRoute(ABC):
+def application_route(sides: Sides, settings: Settings) -> Route | None:
+    return _ApplicationRoute(sides, settings) if settings.repair_command or settings.repair_url else None
+
+
+class _ApplicationRoute:
     """Tells the application which records to index. A batch holds no value but the keys'."""
 
     def __init__(self, sides: Sides, settings: Settings) -> None:
         self._sides, self._settings = sides, settings
-        self._writers = watch_writers(sides, settings)
+        self._writers = Writers(sides.table, settings.es_timeout_seconds)
 
     def send(self, items: Sequence[Item]) -> Iterator[list[Key]]:
-        for start in range(0, len(items), BATCH_SIZE):
-            some = items[start : start + BATCH_SIZE]
+        deliver = _run_command if self._settings.repair_command else _post
+        for some in batched(items, BATCH_SIZE):
             records = [
                 self._describe(current)
                 for documents in self._sides.mirror.look_up([item.key for item in some])
@@ -107,7 +104,7 @@ class _ApplicationRoute(ABC):
                 for current in batch
             ]
             if records:
-                self._deliver(_encode({"index": self._sides.profile.index, "records": records}) + b"\n")
+                deliver(self._settings, encode_json({"index": self._sides.profile.index, "records": records}) + b"\n")
                 yield [record["id"] for record in records]
 
     def _describe(self, current: Current) -> Json:
@@ -121,65 +118,6 @@ class _ApplicationRoute(ABC):
             "fields": fields,
             "routing": hit.routing if hit else None,
         }
-
-    @abstractmethod
-    def _deliver(self, batch: bytes) -> None: ...
-
-
-class CommandRoute(_ApplicationRoute):
-    def _deliver(self, batch: bytes) -> None:
-        arguments, timeout = shlex.split(self._settings.repair_command), self._settings.es_timeout_seconds
-        # The other arguments may hold a token.
-        name = f"The repair command ({arguments[0]})"
-        try:
-            # Files, not pipes: the command gets its whole batch even if we are killed, and neither side can block.
-            with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
-                given.write(batch)
-                given.seek(0)
-                if code := _run(arguments, given, output, timeout):
-                    ending = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
-                    raise ServiceError(f"{name} {ending}{self._last_words(output)}. Correct it, and run again.")
-        except subprocess.TimeoutExpired:
-            raise ServiceError(
-                f"{name} did not finish a batch in {timeout:g} s, and was killed. Check it, or raise "
-                "ES_TIMEOUT_SECONDS."
-            ) from None
-        except OSError as error:
-            raise ServiceError(
-                f"{name} cannot be run: {error.strerror}. Give a program and its arguments; no shell reads them."
-            ) from None
-
-    def _last_words(self, output: IO[bytes]) -> str:
-        output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
-        text = output.read().decode(errors="replace")
-        # The command shares our environment, so its error may quote one of our secrets.
-        for secret in sorted(_secrets(self._settings), key=len, reverse=True):
-            text = text.replace(secret, "***")
-        line = re.sub(r"\w+://\S+", "(a URL)", text.strip().rpartition("\n")[2])
-        return f": {line.strip().rstrip('.')[:_MAX_QUOTE_LENGTH]}" if line else ""
-
-
-class UrlRoute(_ApplicationRoute):
-    def _deliver(self, batch: bytes) -> None:
-        url, timeout = self._settings.repair_url, self._settings.es_timeout_seconds
-        headers = {"Content-Type": "application/json"}
-        try:
-            status = http_client.request("POST", url, data=batch, headers=headers, timeout=timeout).status
-        except http_client.RequestFailed as error:
-            cause = f"did not answer ({error}). Check that the application is running"
-        else:
-            if 200 <= status < 300:
-                return
-            # The reply is not quoted: an error page often repeats the URL.
-            hint = "No redirect is followed, so give the final address" if status < 400 else "See the application's log"
-            cause = f"answered {status}. {hint}"
-        raise ServiceError(f"The repair URL at {public_url(url)} {cause}, and run again.")
-
-
-def application_route(sides: Sides, settings: Settings) -> Route | None:
-    if settings.repair_command:
-        return CommandRoute(sides, settings)
-    return UrlRoute(sides, settings) if settings.repair_url else None
 
 
 def _key_values(key_format: KeyFormat, key: Key) -> list[Any] | None:
@@ -195,6 +133,40 @@ def _key_values(key_format: KeyFormat, key: Key) -> list[Any] | None:
     return values
 
 
+def _post(settings: Settings, batch: bytes) -> None:
+    url, headers = settings.repair_url, {"Content-Type": "application/json"}
+    try:
+        reply = http_client.request("POST", url, data=batch, headers=headers, timeout=settings.es_timeout_seconds)
+    except http_client.RequestFailed as error:
+        cause = f"did not answer ({error}). Check that the application is running"
+    else:
+        if 200 <= (status := reply.status) < 300:
+            return
+        # The reply is not quoted: an error page often repeats the URL.
+        hint = "No redirect is followed, so give the final address" if status < 400 else "See the application's log"
+        cause = f"answered {status}. {hint}"
+    raise ServiceError(f"The repair URL at {public_url(url)} {cause}, and run again.")
+
+
+def _run_command(settings: Settings, batch: bytes) -> None:
+    arguments, timeout = shlex.split(settings.repair_command), settings.es_timeout_seconds
+    try:
+        # Files, not pipes: the command gets its whole batch even if we are killed, and neither side can block.
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
+            given.write(batch)
+            given.seek(0)
+            if not (code := _run(arguments, given, output, timeout)):
+                return
+            ending = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
+            problem = f"{ending}{_last_words(output, settings)}. Correct it, and run again"
+    except subprocess.TimeoutExpired:
+        problem = f"did not finish a batch in {timeout:g} s, and was killed. Check it, or raise ES_TIMEOUT_SECONDS"
+    except OSError as error:
+        problem = f"cannot be run: {error.strerror}. Give a program and its arguments; no shell reads them"
+    # The other arguments may hold a token.
+    raise ServiceError(f"The repair command ({arguments[0]}) {problem}.")
+
+
 def _run(arguments: list[str], given: IO[bytes], output: IO[bytes], timeout: float) -> int:
     # In a session of its own, so that its children can be ended with it.
     process = subprocess.Popen(arguments, stdin=given, stdout=output, stderr=output, start_new_session=True)
@@ -205,6 +177,16 @@ def _run(arguments: list[str], given: IO[bytes], output: IO[bytes], timeout: flo
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def _last_words(output: IO[bytes], settings: Settings) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
+    text = output.read().decode(errors="replace")
+    # The command shares our environment, so its error may quote one of our secrets.
+    for secret in sorted(_secrets(settings), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    line = re.sub(r"\w+://\S+", "(a URL)", text.strip().rpartition("\n")[2])
+    return f": {line.strip().rstrip('.')[:_MAX_QUOTE_LENGTH]}" if line else ""
 
 
 def _secrets(settings: Settings) -> set[str]:

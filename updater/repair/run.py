@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 
+from updater.background import batched
 from updater.clock import attempts
 from updater.compare.index_mirror import IndexMirror
 from updater.compare.pipeline import Comparison
@@ -20,7 +21,7 @@ from updater.compare.storage import Spool
 from updater.errors import ServiceError, UsageError
 from updater.progress import Progress
 from updater.repair.routes import BATCH_SIZE, Item, Route, max_deletes
-from updater.repair.writes import index_uuids
+from updater.repair.writes import index_uuids, read_uuids
 from updater.search.engine import Engine
 from updater.values.keys import Key
 
@@ -191,8 +192,8 @@ class Repair:
     def _verify(self, route: Route, waiting: _Items, wait: float) -> None:
         self._progress.begin("Verifying", waiting.count)
         for attempt in attempts(wait):
-            items, waiting = iter(waiting), _Items(self._files)
-            while batch := list(islice(items, BATCH_SIZE)):
+            items, waiting = waiting, _Items(self._files)
+            for batch in batched(items, BATCH_SIZE):
                 # The engine refuses to create a document for as long as it remembers a deletion of its id.
                 blocked = [item for item in batch if item.verdict == "missing" and item.skipped == "conflict"]
                 if blocked and attempt > 1:
@@ -228,7 +229,6 @@ class Repair:
     def _require_same_indices(self) -> None:
         """A write would also create anew an index that has been deleted."""
         mirror = self._sides.mirror
-        if isinstance(mirror, IndexMirror) and mirror.indices:
-            now = self._engine.call("GET", f"/{mirror.index}/_settings", absent=(404,), flat_settings=True)
-            if index_uuids(now) != index_uuids(mirror.indices):
-                raise ServiceError(f"{mirror.index} has moved to another index since it was compared; run again.")
+        compared = index_uuids(mirror.indices) if isinstance(mirror, IndexMirror) else {}
+        if compared and compared != read_uuids(self._engine, mirror.fields.name):
+            raise ServiceError(f"{mirror.fields.name} has moved to another index since it was compared; run again.")

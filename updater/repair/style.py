@@ -37,23 +37,9 @@ class Style:
         self._locations: dict[str, Location] = {}
         self._holding_the_id: set[str] = set()
         # Spread over a list of objects, as `tags.name` may be. A column does not say which value goes in which.
-        self._in_lists = {
-            column.name
-            for column in columns
-            for _, hit in sample
-            if column.value_in(hit.source) and not any(_locations(hit.source, column.paths))
-        }
+        self._in_lists: set[str] = set()
         for column in columns:
-            pairs = [(row, hit) for row, hit in sample if column.is_equal(row, hit)]
-            found = Counter(each for _, hit in pairs for each in _locations(hit.source, column.paths))
-            self._locations[column.name] = found.most_common(1)[0][0] if found else tuple(column.paths[0].split("."))
-            if column.is_key and 2 * sum(column.value_in(hit.source) == row.key for row, hit in pairs) > len(pairs):
-                self._holding_the_id.add(column.name)
-            for row, hit in pairs:
-                is_there = any(_locations(hit.source, column.paths))
-                self._learn(
-                    (column.name,), row.values[column.name], column.value_in(hit.source) if is_there else ABSENT
-                )
+            self._learn_column(column, sample)
         # An application that leaves out one null leaves out all.
         nulls = (pair for (_, kind), pairs in self._examples.items() if kind is NoneType for pair in pairs)
         self._nulls = [pair for pair in nulls if pair[1] in (None, ABSENT)]
@@ -79,6 +65,22 @@ class Style:
             if all(_put(hit.source, location, value) for location in locations) and column.is_equal(row, hit):
                 return True
         return False
+
+    def _learn_column(self, column: Column, sample: Sequence[tuple[Row, Hit]]) -> None:
+        name = column.name
+        locations: Counter[Location] = Counter()
+        holds_id: Counter[bool] = Counter()
+        for row, hit in sample:
+            theirs, found = column.value_in(hit.source), list(_locations(hit.source, column.paths))
+            if theirs and not found:
+                self._in_lists.add(name)
+            if column.is_equal(row, hit):
+                locations.update(found)
+                holds_id[theirs == row.key] += 1
+                self._learn((name,), row.values[name], theirs if found else ABSENT)
+        self._locations[name] = locations.most_common(1)[0][0] if locations else tuple(column.paths[0].split("."))
+        if column.is_key and holds_id[True] > holds_id[False]:
+            self._holding_the_id.add(name)
 
     def _learn(self, place: Location, ours: Any, theirs: Any) -> None:
         if len(place) > _MAX_DEPTH:

@@ -9,7 +9,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote
@@ -22,7 +22,7 @@ from updater.progress import Progress
 from updater.search.bulk import send_bulk
 from updater.search.engine import Engine, Json
 from updater.search.reading import Hit, Place, get_documents
-from updater.values.keys import TextSet
+from updater.values.keys import Key, TextSet
 
 log = logging.getLogger(__name__)
 
@@ -55,31 +55,33 @@ def index_uuids(indices: Json) -> dict[str, str]:
     return {name: index["settings"].get("index.uuid", "") for name, index in indices.items()}
 
 
-def read_documents(engine: Engine, places: Sequence[Place]) -> dict[Place, Hit]:
+def read_uuids(engine: Engine, name: str) -> dict[str, str]:
+    return index_uuids(engine.call("GET", f"/{quote(name, safe='*')}/_settings", absent=(404,), flat_settings=True))
+
+
+def read_documents(engine: Engine, places: Sequence[Place]) -> list[Hit]:
     """The documents as they are now, with their own bytes as `source`."""
-    # A document that was written without routing may be found under one, and then does not report it.
-    asked = {(place.index, place.id): place for place in places}
-    batches = get_documents(engine, list(asked.values()), source_type=msgspec.Raw)
-    return {asked[hit.index, hit.id]: hit for batch in batches for hit in batch}
+    return [hit for batch in get_documents(engine, places, source_type=msgspec.Raw) for hit in batch]
 
 
-def send_writes(engine: Engine, writes: Sequence[Write]) -> dict[Place, Outcome]:
-    outcomes: dict[Place, Outcome] = {write.place: "written" for write in writes}
-    for index, group in groupby(sorted(writes, key=lambda write: write.place.index), lambda write: write.place.index):
-        some = list(group)
+def send_writes(engine: Engine, writes: Sequence[Write]) -> dict[Key, Outcome]:
+    """No two of them may have the same id."""
+    outcomes: dict[Key, Outcome] = {write.place.id: "written" for write in writes}
+    for index in sorted({write.place.index for write in writes}):
+        some = [write for write in writes if write.place.index == index]
         operations = [write.operation() for write in some]
         # The default pipeline has run on these documents already.
         for reply in send_bulk(engine, index, operations, expected=(200,), pipeline="_none", refresh=True):
-            write = some[reply.position]
+            place, _, source = some[reply.position]
             if reply.status == 201:
-                outcomes[write.place] = "created"
+                outcomes[place.id] = "created"
             elif reply.status == 409:
-                outcomes[write.place] = "conflict"
+                outcomes[place.id] = "conflict"
             elif reply.blames_document:
                 if "rejected" not in outcomes.values():
-                    log.warning("%s rejected the document %s: %s", index, write.place.id, reply.reason)
-                outcomes[write.place] = "rejected"
-            elif reply.status != 404 or write.source is not None:
+                    log.warning("%s rejected the document %s: %s", index, place.id, reply.reason)
+                outcomes[place.id] = "rejected"
+            elif reply.status != 404 or source is not None:
                 hint = "Give this user the role in repair-role.json" if reply.status == 403 else "Check the cluster"
                 raise ServiceError(f"Writing to {index} failed: {reply.reason}. {hint}, and run again.")
     return outcomes
@@ -125,16 +127,16 @@ class UndoFile:
         if not os.access(path.parent, os.W_OK | os.X_OK):
             raise UsageError(f"The undo file cannot be made in {path.parent}; give --undo-file in a writable folder")
 
-    def record(self, writes: Sequence[Write], former: dict[Place, Hit], uuids: dict[str, str]) -> None:
+    def record(self, writes: Sequence[Write], former: dict[Key, bytes], uuids: dict[str, str]) -> None:
         """Returns once the former documents are on disk."""
         lines = []
         for place, version, source in writes:
-            before = msgspec.Raw(_one_line(bytes(former[place].source))) if place in former else _NULL
+            before = msgspec.Raw(_one_line(former[place.id])) if place.id in former else _NULL
             entry = _Entry(
                 place.index, uuids[place.index], place.id, place.routing, version or 0, before, _digest(source)
             )
             line = msgspec.json.encode(entry) + b"\n"
-            if place in former or self._lines.add_new(line.decode()):
+            if place.id in former or self._lines.add_new(line.decode()):
                 lines.append(line)
         try:
             self._append(lines)
@@ -145,7 +147,7 @@ class UndoFile:
             ) from None
 
     def _append(self, lines: list[bytes]) -> None:
-        with open(self.path, "ab" if self.exists else "xb", opener=_private) as file:
+        with open(self.path, "ab" if self.exists else "xb", opener=partial(os.open, mode=0o600)) as file:
             if not self.exists:
                 self.exists = True
                 log.info("To take this repair back: updater repair --undo %s", self.path)
@@ -165,11 +167,11 @@ def undo(engine: Engine, path: Path, progress: Progress) -> Counter[str]:
     progress.begin("Undoing", sum(len(batch) for batch in _read_batches(path)))
     counts: Counter[str] = Counter()
     for batch in _read_batches(path):
-        uuids = {index: _uuid(engine, index) for index in {entry.index for entry in batch}}
+        uuids = {index: read_uuids(engine, index).get(index) for index in {entry.index for entry in batch}}
         entries = [entry for entry in batch if entry.uuid == uuids[entry.index]]
         counts["indexGone"] += len(batch) - len(entries)
-        documents = read_documents(engine, [entry.place for entry in entries])
-        states = [(entry, _state(entry, documents.get(entry.place))) for entry in entries]
+        documents = {hit.id: hit for hit in read_documents(engine, [entry.place for entry in entries])}
+        states = [(entry, _state(entry, documents.get(entry.id))) for entry in entries]
         counts.update(state for _, state in states if state != "written")
         outcomes = _restore(engine, [entry for entry, state in states if state == "written"])
         counts.update({"conflict": "changed", "rejected": "rejected"}.get(each, "restored") for each in outcomes)
@@ -192,9 +194,9 @@ def _restore(engine: Engine, entries: list[_Entry]) -> list[Outcome]:
     # the old version is safe.
     writes = [Write(each.place, each.version if each.after else None, each.former_source) for each in entries]
     outcomes = send_writes(engine, writes)
-    blocked = [each for each in entries if each.after is None and outcomes[each.place] == "conflict"]
-    present = read_documents(engine, [each.place for each in blocked])
-    writes = [Write(each.place, each.version, each.former_source) for each in blocked if each.place not in present]
+    blocked = [each for each in entries if each.after is None and outcomes[each.id] == "conflict"]
+    present = {hit.id for hit in read_documents(engine, [each.place for each in blocked])}
+    writes = [Write(each.place, each.version, each.former_source) for each in blocked if each.id not in present]
     return list((outcomes | send_writes(engine, writes)).values())
 
 
@@ -223,11 +225,6 @@ def _read_batches(path: Path) -> Iterator[list[_Entry]]:
     yield list(batch.values())
 
 
-def _uuid(engine: Engine, index: str) -> str | None:
-    found = engine.call("GET", f"/{quote(index, safe='')}/_settings", absent=(404,), flat_settings=True)
-    return index_uuids(found).get(index)
-
-
 def _digest(source: bytes | None) -> str | None:
     """Of the document's values, since an engine may return them in another order or spelling."""
     return None if source is None else xxh3_128_hexdigest(json.dumps(json.loads(source), sort_keys=True).encode())
@@ -236,7 +233,3 @@ def _digest(source: bytes | None) -> str | None:
 def _one_line(source: bytes) -> bytes:
     """In JSON, a line break can only be white space."""
     return source.replace(b"\n", b" ")
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -9,14 +9,13 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from updater.clock import DAY
 from updater.values.date_formats import write_date
 from updater.values.parsing import (
     EPOCH,
     MICROSECONDS,
     as_postgres_time,
+    encode_json,
     is_number,
     parse_datetime,
     parse_interval,
@@ -40,7 +39,6 @@ _TIME_PATTERNS = (
     *("yyyy-MM-dd'T'HH:mm:ss.SSSSSSSSSX", "yyyy-MM-dd'T'HH:mm:ss.SSSZ", "yyyy-MM-dd'T'HH:mm:ssZ"),
     *("yyyyMMdd'T'HHmmss.SSSX", "yyyyMMdd'T'HHmmssX", "yyyy/MM/dd HH:mm:ss"),
 )
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 # Leaves out `infinity`, years before Christ and years of five digits.
 _is_ordinary_time = re.compile(r"\d{4}-[-\d]{5}T[\d:.]+(\+00:00)?").fullmatch
 
@@ -97,7 +95,7 @@ def conversions(mapping: Any) -> list[Conversion]:
         lambda value: ABSENT,
         lambda value: _as_decimal(float(value)),
         _as_integer,
-        lambda value: _encode(value).decode(),
+        lambda value: encode_json(value).decode(),
         lambda value: repr(float(value)),
         lambda value: [value],
         *times,
