@@ -157,6 +157,14 @@ def test_document_that_marks_a_deleted_row_is_not_extra(world, shop, fill):
     assert init(world, "items").differences() == {"2": "extra"}
 
 
+@pytest.mark.parametrize(("kind", "value"), [("numeric(9, 2)", "id / 2.0"), ("char(9)", "'k' || id")])
+def test_key_that_its_type_pads_is_found_as_an_id_spells_it(world, fill, kind, value):
+    fill(count=20, id_of=f"regexp_replace(({value})::text, '\\.?0{{2,}}$', '')")
+    world.sql(f"UPDATE items SET name = 'New' WHERE id = 3; ALTER TABLE items ALTER id TYPE {kind} USING {value}")
+
+    assert list(init(world, "items").differences().values()) == [{"name"}]
+
+
 def test_view_with_a_key_that_is_named(world, fill):
     fill(id_of="'item-' || id")
     world.sql("CREATE VIEW listing AS SELECT id AS number, name FROM items WHERE id > 1")
