@@ -9,7 +9,7 @@ from tests.support.export_server import endless, reply
 from tests.support.world import export_xml, geokrety
 from updater.cases.case import Case
 from updater.errors import ServiceError
-from updater.geokrety.api import ApiUnavailable, DirtyRoute, GkmApi, RouteGone
+from updater.geokrety.api import ApiUnavailable, GkmApi, RouteGone
 from updater.jobs.monitor import send_cases
 from updater.progress import Progress
 
@@ -48,7 +48,7 @@ def repair(api, caplog):
 
     def request(ids, asked_at=None):
         cases = [Case(key=str(each), repair_time=(asked_at or {}).get(each, 0)) for each in ids]
-        return [int(case.key) for sent in send_cases(DirtyRoute(api), cases, Progress()) for case in sent]
+        return [int(case.key) for sent in send_cases(api, cases, Progress()) for case in sent]
 
     return request
 

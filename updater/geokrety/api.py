@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
 from updater import SKIP, http_client
+from updater.background import batched
 from updater.clock import Clock
 from updater.errors import ServiceError
 from updater.exports.datasets import Transform
 from updater.exports.gkm_xml import GkmXml
 from updater.exports.limits import quote_start
 from updater.geokrety.record import Document, to_document
-from updater.progress import Progress
 from updater.repair.routes import Item
 from updater.urls import public_url
 from updater.values.keys import Key
@@ -35,6 +35,9 @@ _NO_RECORDS_FAULT = re.compile(r"Access denied|Can't communicate")
 # A repair's receipt and its errors both come as 200 with free text: a page, or what PHP and BaseX say on failing.
 _NOT_A_RECEIPT = re.compile(rb"^\s*<|error|exception|stopped at|denied|can't communicate", re.IGNORECASE)
 
+# Some ids, and what the mirror holds of them or why that is not known.
+Answer = tuple[Sequence[int], dict[int, Document] | ServiceError]
+
 
 class RouteGone(Exception):
     """It redirects, or does not exist. GKM's redirects lead to the database, which says nothing about the mirror."""
@@ -45,6 +48,8 @@ class ApiUnavailable(ServiceError):
 
 
 class GkmApi:
+    """Also the route of a repair, which asks GKM to crawl GeoKrety again."""
+
     def __init__(
         self,
         endpoint: str,
@@ -60,7 +65,7 @@ class GkmApi:
         self._clock, self._sleep = clock, sleep
         self._allowance = float(_BURST)
         self._counted_at = clock()
-        self.repair_was_gone = False
+        self._repair_was_gone = False
 
     def require_mirror(self, geokret_id: int) -> None:
         """Raises RouteGone unless this is the mirror. The site has an `export2.php` too, which reads the database."""
@@ -82,39 +87,36 @@ class GkmApi:
             # Errors come with status 200, and an operator's transform may raise anything.
             raise ServiceError(self._failure(f"it answered {quote_start(body)}, not a list of GeoKrety")) from None
 
-    def look_up(
-        self, keys: Sequence[int], needs_owners: bool, progress: Progress
-    ) -> tuple[dict[int, Document | None], list[int], ServiceError | None]:
-        """What the mirror holds, the ids about which the API can say nothing, and the last failure."""
-        found: dict[int, Document | None] = {}
-        for_export: list[int] = []
+    def look_up(self, ids: Sequence[int]) -> Iterator[Answer]:
+        """Raises RouteGone or ApiUnavailable if no further id can be answered."""
+        self.require_mirror(ids[0])
+        for batch in batched(ids, ID_BATCH_SIZE):
+            yield from self._answers(batch)
+
+    def send(self, items: Sequence[Item]) -> Iterator[list[Key]]:
         failure = None
-        try:
-            self.require_mirror(keys[0])
-            for start in range(0, len(keys), ID_BATCH_SIZE):
-                for ids, documents in self._answers(keys[start : start + ID_BATCH_SIZE]):
-                    if isinstance(documents, ServiceError):
-                        failure = documents
-                        continue
-                    # The old API names no owners, so it cannot say whether an owner's name is right.
-                    is_blind = needs_owners and not any("ownerName" in each for each in documents.values())
-                    unknown = [each for each in ids if is_blind and "ownerId" in documents.get(each, ())]
-                    found |= {each: documents.get(each) for each in ids if each not in unknown}
-                    for_export += unknown
-                    progress.advance(len(ids))
-        except RouteGone as gone:
-            log.info("GKM's API does not answer for the mirror (%s); reading the export instead", gone)
-            for_export = [each for each in keys if each not in found]
-        except ServiceError as error:
-            failure = error
-        return found, for_export, failure
+        for item in items:
+            try:
+                body = self._get(f"/gk/{quote(item.key, safe='')}/dirty")
+                if _NOT_A_RECEIPT.search(body):
+                    raise ServiceError(self._failure(f"it answered {quote_start(body)}"))
+            except RouteGone as gone:
+                if not self._repair_was_gone:
+                    log.warning("This GKM has no /dirty route (%s) for repairs; unset MONITOR_REPAIR.", gone)
+                # The next cycle tries again, since a proxy also answers 404 while GKM is being deployed.
+                self._repair_was_gone = True
+                return
+            except ApiUnavailable:
+                raise
+            except ServiceError as error:
+                failure = error
+            else:
+                self._repair_was_gone = False
+                yield [item.key]
+        if failure:
+            raise failure
 
-    def request_repair(self, geokret_id: Key) -> None:
-        body = self._get(f"/gk/{quote(geokret_id, safe='')}/dirty")
-        if _NOT_A_RECEIPT.search(body):
-            raise ServiceError(self._failure(f"it answered {quote_start(body)}"))
-
-    def _answers(self, ids: Sequence[int]) -> Iterator[tuple[Sequence[int], dict[int, Document] | ServiceError]]:
+    def _answers(self, ids: Sequence[int]) -> Iterator[Answer]:
         """One bad record spoils a whole reply, so the ids are split until only that one fails."""
         waiting, failures = deque([ids]), 0
         while waiting:
@@ -152,51 +154,21 @@ class GkmApi:
         return reply.body
 
     def _request(self, route: str) -> http_client.Reply:
-        self._wait_for_turn()
-        try:
-            return http_client.request("GET", self._endpoint + route, timeout=self._timeout)
-        except http_client.RequestFailed as error:
-            raise ApiUnavailable(self._failure(str(error))) from None
-
-    def _wait_for_turn(self) -> None:
+        """Waits for its turn under the rate limit."""
         now = self._clock()
         self._allowance = min(_BURST, self._allowance + now - self._counted_at) - 1
         self._counted_at = now
         self._sleep(max(0, -self._allowance))
+        try:
+            return http_client.request("GET", self._endpoint + route, timeout=self._timeout)
+        except http_client.RequestFailed as error:
+            raise ApiUnavailable(self._failure(str(error))) from None
 
     def _failure(self, cause: str) -> str:
         return (
             f"GKM's API at {public_url(self._endpoint)} failed: {cause}. "
             "If that lasts, unset GKM_API_ENDPOINT, and the monitor reads the export."
         )
-
-
-class DirtyRoute:
-    """The route of a repair that asks GKM to crawl GeoKrety again, one at a time."""
-
-    def __init__(self, api: GkmApi) -> None:
-        self._api = api
-
-    def send(self, items: Sequence[Item]) -> Iterator[list[Key]]:
-        api, failure = self._api, None
-        for item in items:
-            try:
-                api.request_repair(item.key)
-            except RouteGone as gone:
-                if not api.repair_was_gone:
-                    log.warning("This GKM has no /dirty route (%s) for repairs; unset MONITOR_REPAIR.", gone)
-                # The next cycle tries again, since a proxy also answers 404 while GKM is being deployed.
-                api.repair_was_gone = True
-                return
-            except ApiUnavailable:
-                raise
-            except ServiceError as error:
-                failure = error
-            else:
-                api.repair_was_gone = False
-                yield [item.key]
-        if failure:
-            raise failure
 
 
 def _retry_after(reply: http_client.Reply) -> int:

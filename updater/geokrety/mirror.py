@@ -12,7 +12,7 @@ from updater.compare.sides import Sides
 from updater.errors import ExportRefused, ServiceError
 from updater.exports.fetching import fetch_export
 from updater.exports.records import Records, Rejection
-from updater.geokrety.api import GkmApi
+from updater.geokrety.api import GkmApi, RouteGone
 from updater.load.validation import falls_short
 from updater.manifest.history import LOAD, MONITOR
 from updater.progress import Progress
@@ -38,15 +38,12 @@ class GkmMirror:
         """Raises only when nothing at all could be looked up."""
         found: Documents = {}
         failure: ServiceError | ExportRefused | None = None
-        for_export = list(keys)
+        asked: Collection[Key] = ()
         if self.api and (ids := [int(key) for key in keys if key.isdecimal() and str(int(key)) == key]):
-            documents, unknown, failure = self.api.look_up(ids, self._needs_owners, self.progress)
+            asked, failure = self._ask(self.api, ids, found)
             if failure:
                 failure.step = MONITOR
-            found = {str(number): _as_hits(str(number), document) for number, document in documents.items()}
-            asked = set(map(str, set(ids) - set(unknown)))
-            for_export = [key for key in keys if key not in asked]
-        if for_export:
+        if for_export := [key for key in keys if key not in asked]:
             try:
                 found |= self._read_export(for_export)
             except (ServiceError, ExportRefused) as error:
@@ -56,6 +53,29 @@ class GkmMirror:
         if failure:
             log.warning("%d of %d cases were not looked at. %s", len(keys) - len(found), len(keys), failure)
         yield found
+
+    def _ask(self, api: GkmApi, ids: list[int], found: Documents) -> tuple[Collection[Key], ServiceError | None]:
+        """Adds to `found`. Returns the keys that are not left to the export, and the last failure."""
+        asked, failure = set(map(str, ids)), None
+        try:
+            for some, documents in api.look_up(ids):
+                if isinstance(documents, ServiceError):
+                    failure = documents
+                    continue
+                # The old API names no owners, so it cannot say whether an owner's name is right.
+                is_blind = self._needs_owners and not any("ownerName" in each for each in documents.values())
+                for number in some:
+                    if is_blind and "ownerId" in documents.get(number, ()):
+                        asked.discard(str(number))
+                    else:
+                        found[str(number)] = _as_hits(str(number), documents.get(number))
+                self.progress.advance(len(some))
+        except RouteGone as gone:
+            log.info("GKM's API does not answer for the mirror (%s); reading the export instead", gone)
+            return set(found), failure
+        except ServiceError as error:
+            failure = error
+        return asked, failure
 
     @property
     def _needs_owners(self) -> bool:

@@ -25,7 +25,7 @@ from updater.compare.rules import RecordDiff
 from updater.compare.settling import recheck_settled
 from updater.compare.sides import Sides, open_sides, recheck
 from updater.errors import ServiceError
-from updater.geokrety.api import DirtyRoute, GkmApi
+from updater.geokrety.api import GkmApi
 from updater.geokrety.mirror import GkmMirror
 from updater.jobs.context import JobContext
 from updater.load.result import rejections_of
@@ -120,7 +120,7 @@ class _Cycle:
         route = application_route(self._sides, self._settings)
         if route is None:
             # GKM decides by itself what to do with a GeoKret, and asks the database again, so no limit applies.
-            return send_cases(DirtyRoute(self._api), cases, self._job.progress) if self._api else ()
+            return send_cases(self._api, cases, self._job.progress) if self._api else ()
         documents, may_delete = self._sides.mirror.fields.count, self._settings.repair_delete
         if may_delete and self._extra_cases > max_deletes(documents):
             may_delete = False
