@@ -12,7 +12,7 @@ import psycopg2
 from psycopg2.extensions import cursor as Cursor
 
 from updater.demo.drift import SEED, Planted
-from updater.demo.geokrety import GEOKRET_COLUMNS, MOVE_COLUMNS, USER_COLUMNS, GeokretyGenerator
+from updater.demo.geokrety import GEOKRETY, MOVES, USERS, GeokretyGenerator
 from updater.errors import UsageError
 from updater.progress import Progress
 from updater.urls import public_url
@@ -81,15 +81,15 @@ def fill_geokrety(database_url: str, export_path: Path, planted: Planted, progre
         cursor.execute(f"{CURRENT_TABLES} {DROP_CURRENT_INDEXES} TRUNCATE {', '.join(TABLES)}")
         cursor.execute("COMMENT ON TABLE geokrety.gk_geokrety IS %s", [MARK])
         for positions in batches(generator.user_count):
-            _copy(cursor, "gk_users", USER_COLUMNS, generator.users(positions))
+            copy_lines(cursor, USERS, generator.users(positions))
         for positions in batches(size):
             batch = generator.geokrety(positions)
-            _copy(cursor, "gk_geokrety", GEOKRET_COLUMNS, batch.geokrety)
-            _copy(cursor, "gk_moves", MOVE_COLUMNS, batch.moves)
+            copy_lines(cursor, GEOKRETY, batch.geokrety)
+            copy_lines(cursor, MOVES, batch.moves)
             export(batch.records)
             progress.advance(len(positions))
         strays = generator.strays()
-        _copy(cursor, "gk_geokrety", GEOKRET_COLUMNS, strays.geokrety)
+        copy_lines(cursor, GEOKRETY, strays.geokrety)
         export(strays.records)
         progress.begin("Indexing the database and writing the export")
         cursor.execute(CURRENT_INDEXES)
@@ -123,9 +123,9 @@ def batches(count: int) -> Iterator[range]:
         yield range(start, min(start + BATCH_SIZE, count))
 
 
-def _copy(cursor: Cursor, table: str, columns: str, lines: list[str]) -> None:
+def copy_lines(cursor: Cursor, table: str, lines: list[str]) -> None:
     # FREEZE spares the first reader, and a vacuum in the middle of a benchmark, from rewriting every page.
-    cursor.copy_expert(f"COPY geokrety.{table} ({columns}) FROM STDIN (FREEZE)", io.BytesIO("".join(lines).encode()))
+    cursor.copy_expert(f"COPY {table} FROM STDIN (FREEZE)", io.BytesIO("".join(lines).encode()))
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 import html
 import random
 import string
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from itertools import product
 from typing import NamedTuple
 
 from updater.causes.cause import PRESENCE
@@ -20,12 +21,12 @@ UNUSUAL_NAMES = (
 HANDLES = ("mole_keeper", "trailfox", "geo_anna", "wanderer", "kret", "cachehound", "Łukasz", "Jürgen", "nordlys")
 UNUSUAL_HANDLES = ("Следопыт", "たびびと", "Zoé", "Max&Moritz", "O'Trail", "<b>bold</b>", "=cell")
 
-USER_COLUMNS = "id, username, email, password, updated_on_datetime"
-MOVE_COLUMNS = "id, geokret, move_type, lat, lon, waypoint"
-GEOKRET_COLUMNS = (
-    "id, gkid, name, owner, distance, created_on_datetime, updated_on_datetime, type, missing, last_position, "
-    "tracking_code"
-)
+# What COPY is told of each kind of line.
+USERS = "geokrety.gk_users (id, username, email, password, updated_on_datetime)"
+MOVES = "geokrety.gk_moves (id, geokret, move_type, lat, lon, waypoint)"
+GEOKRETY = """geokrety.gk_geokrety
+    (id, gkid, name, owner, distance, created_on_datetime, updated_on_datetime, type, missing, last_position,
+     tracking_code)"""
 
 NULL = r"\N"
 FIRST_DAY = date(2007, 10, 26)
@@ -61,16 +62,7 @@ class Name(NamedTuple):
     exported: str
 
 
-def geokret_names(chance: random.Random) -> list[Name]:
-    plain = [f"{adjective} {noun}" for adjective in ADJECTIVES for noun in NOUNS]
-    return _spellings(plain, UNUSUAL_NAMES, chance)
-
-
-def user_names(chance: random.Random) -> list[Name]:
-    return _spellings(list(HANDLES * 8), UNUSUAL_HANDLES, chance)
-
-
-def _spellings(common: list[str], unusual: tuple[str, ...], chance: random.Random) -> list[Name]:
+def _spellings(common: Sequence[str], unusual: Sequence[str], chance: random.Random) -> list[Name]:
     names = [Name(text, html.escape(text)) for text in (*common, *unusual)]
     # The site has stored names both plain and HTML-escaped.
     names += [Name(html.escape(text).replace("é", "&eacute;"), html.escape(text)) for text in unusual]
@@ -78,16 +70,38 @@ def _spellings(common: list[str], unusual: tuple[str, ...], chance: random.Rando
     return names
 
 
-class _Values(NamedTuple):
+@dataclass(slots=True)
+class _Values:
     """What a fault can change in a GeoKret: its row's values, and its record's as XML."""
 
-    stored_name: str
+    name: str
     owner: int
     distance: int
     updated: str
     exported_name: str
     exported_owner: str
     exported_distance: int
+
+    def make_stale(self, fields: Sequence[str]) -> None:
+        self.exported_name += " (old name)" if "name" in fields else ""
+        self.exported_owner += "_old" if "ownerName" in fields else ""
+        if "distanceTraveledKm" in fields:
+            self.exported_distance = self.distance * 2 // 3 if self.distance else 12
+
+    def plant(self, fault: Fault, rank: int, km: int) -> None:
+        match fault.kind:
+            case "stalled":
+                self.distance, self.updated = self.distance + km, str(stalled_change_time(rank))
+            case "same-change":
+                self.owner, self.exported_owner = _RENAMED_USER, _OLD_HANDLE
+            case "truncated":
+                self.name += " on the way around the world"
+                self.exported_name = html.escape(html.unescape(self.name)[:_MAX_NAME_LENGTH])
+            case "escaped":
+                self.name += " & friends"
+                self.exported_name = html.escape(html.escape(html.unescape(self.name)))
+            case "other":
+                self.exported_distance += km
 
 
 @dataclass
@@ -107,8 +121,8 @@ class GeokretyGenerator:
         self._ownerless = ownerless_gkids(planted.size, seed)
         self._chance = chance = random.Random(seed)
         # Picking from ready-made parts is what makes a million records take seconds.
-        self._names = geokret_names(chance)
-        self._handles = user_names(chance)
+        self._names = _spellings([" ".join(each) for each in product(ADJECTIVES, NOUNS)], UNUSUAL_NAMES, chance)
+        self._handles = _spellings(HANDLES * 8, UNUSUAL_HANDLES, chance)
         self._days = [str(FIRST_DAY + timedelta(days)) for days in range(DAYS)]
         self._times = [f"{minute // 60:02}:{minute % 60:02}+00" for minute in range(MINUTES_PER_DAY)]
         self._places = [_place(chance) for _ in range(4096)]
@@ -172,61 +186,39 @@ class GeokretyGenerator:
                 f' date="{last_day}" {place} state="{move_type}" last_pos_id="{move_id}" last_log_id="{move_id}"'
             )
 
-        stored_name, name = stored_name + number, name + number
-        owner_name, exported_distance = self._user_name(owner).exported, distance
+        owner_name = self._user_name(owner).exported
+        values = _Values(stored_name + number, owner, distance, updated, name + number, owner_name, distance)
         if gkid in planted.different or gkid in planted.pending:
-            values = _Values(stored_name, owner, distance, updated, name, owner_name, distance)
-            stored_name, owner, distance, updated, name, owner_name, exported_distance = self._drifted(gkid, values)
+            self._drift(gkid, values)
         has_owner = gkid not in self._ownerless
         batch.geokrety.append(
-            f"{row_id}\t{gkid}\t{stored_name}\t{owner if has_owner else NULL}\t{distance}"
-            f"\t{self._days[day]} {self._times[minute]}\t{updated}\t{kind}\t{'t' if is_lost else 'f'}"
+            f"{row_id}\t{gkid}\t{values.name}\t{values.owner if has_owner else NULL}\t{values.distance}"
+            f"\t{self._days[day]} {self._times[minute]}\t{values.updated}\t{kind}\t{'t' if is_lost else 'f'}"
             f"\t{NULL if move_type is None else move_id}\t{code}\n"
         )
         if gkid in planted.missing:
             return
-        ownership = f' ownername="{owner_name}" owner_id="{owner}"' if has_owner else ""
+        ownership = f' ownername="{values.exported_owner}" owner_id="{values.owner}"' if has_owner else ""
         lost = ' missing="1"' if is_lost else ""
         batch.records.append(
-            f'<geokret id="{gkid}" dist="{exported_distance}"{ownership} type="{kind}"{lost}{whereabouts} nr="{code}">'
-            f"{name}</geokret>"
+            f'<geokret id="{gkid}" dist="{values.exported_distance}"{ownership} type="{kind}"{lost}{whereabouts}'
+            f' nr="{code}">{values.exported_name}</geokret>'
         )
 
-    def _drifted(self, gkid: int, values: _Values) -> _Values:
+    def _drift(self, gkid: int, values: _Values) -> None:
         if gkid in self._planted.pending:
-            return _stale(values, ("distanceTraveledKm",))._replace(updated="now")
-        if gkid in self._faults:
-            return _with_fault(values, *self._faults[gkid], km=random.Random(gkid).randint(3, 900))
-        return _stale(values, self._planted.different[gkid])
+            values.make_stale(["distanceTraveledKm"])
+            values.updated = "now"
+        elif gkid in self._faults:
+            values.plant(*self._faults[gkid], km=random.Random(gkid).randint(3, 900))
+        else:
+            values.make_stale(self._planted.different[gkid])
 
     def _user_name(self, user: int) -> Name:
         if user == _RENAMED_USER and self._faults:
             return Name(_NEW_HANDLE, _NEW_HANDLE)
         stored, exported = self._handles[user % len(self._handles)]
         return Name(f"{stored}{user}", f"{exported}{user}")
-
-
-def _stale(values: _Values, fields: tuple[str, ...]) -> _Values:
-    earlier_distance = values.distance * 2 // 3 if values.distance else 12
-    return values._replace(
-        exported_name=values.exported_name + (" (old name)" if "name" in fields else ""),
-        exported_owner=values.exported_owner + ("_old" if "ownerName" in fields else ""),
-        exported_distance=earlier_distance if "distanceTraveledKm" in fields else values.distance,
-    )
-
-
-def _with_fault(values: _Values, fault: Fault, rank: int, km: int) -> _Values:
-    def renamed(ending: str, mirror: Callable[[str], str]) -> _Values:
-        mirrored = mirror(html.unescape(values.exported_name) + ending)
-        return values._replace(stored_name=values.stored_name + ending, exported_name=html.escape(mirrored))
-
-    return {
-        "stalled": values._replace(distance=values.distance + km, updated=str(stalled_change_time(rank))),
-        "same-change": values._replace(owner=_RENAMED_USER, exported_owner=_OLD_HANDLE),
-        "truncated": renamed(" on the way around the world", lambda name: name[:_MAX_NAME_LENGTH]),
-        "escaped": renamed(" & friends", html.escape),
-        "other": values._replace(exported_distance=values.distance + km),
-    }[fault.kind]
 
 
 def _place(chance: random.Random) -> tuple[str, str]:

@@ -1,6 +1,5 @@
 """The shop example: a `products` table, and an index that the shop's application writes, with known drift."""
 
-import io
 import random
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from msgspec.json import encode
 from psycopg2.extensions import cursor as Cursor
 
 from updater.causes.cause import PRESENCE
-from updater.demo.data import MARK, batches, transaction
+from updater.demo.data import MARK, batches, copy_lines, transaction
 from updater.demo.drift import SEED, Fault, Planted, id_at, stalled_change_time
 from updater.errors import ServiceError, UsageError
 from updater.progress import Progress
@@ -94,13 +93,13 @@ def fill_products(database_url: str, es_url: str, index: str, planted: Planted, 
         # A refused index rolls the table back.
         _replace_table(cursor, database_url)
         _replace_index(engine, index)
-        generator = _ProductGenerator(planted)
+        faults, chance = planted.faults_by_id(), random.Random(SEED)
         for positions in batches(size):
-            sides = [generator.both_sides(id_at(position)) for position in positions]
-            cursor.copy_expert("COPY products FROM STDIN", io.BytesIO("".join(r.as_row() for r, _ in sides).encode()))
+            sides = [_both_sides(_invent(id_at(position), chance), faults) for position in positions]
+            copy_lines(cursor, "products", [row.as_row() for row, _ in sides])
             _write(engine, index, [indexed for row, indexed in sides if row.id not in planted.missing])
             progress.advance(len(positions))
-        _write(engine, index, [generator.both_sides(each)[1] for each in sorted(planted.extra)])
+        _write(engine, index, [_invent(each, chance) for each in sorted(planted.extra)])
         cursor.execute("ANALYZE products")
         engine.call("POST", f"/{index}/_refresh")
 
@@ -130,43 +129,35 @@ def _write(engine: Engine, index: str, products: list[_Product]) -> None:
         raise ServiceError(f"{index} did not take the demo's products: {failures[0].reason}. Check the cluster.")
 
 
-class _ProductGenerator:
-    """Ask in the same order each time: each product takes the next random numbers."""
+def _both_sides(product: _Product, faults: dict[int, tuple[Fault, int]]) -> tuple[_Product, _Product]:
+    """The product as the table has it, and as the index has it."""
+    if product.id not in faults:
+        return product, product
+    fault, rank = faults[product.id]
+    # A generator of its own, so that a fault changes no other product.
+    chance = random.Random(product.id)
+    restocked = replace(product, stock=product.stock + chance.randint(3, 900))
+    tags = sorted(chance.sample(_TAGS, _MAX_TAGS + chance.randint(1, 3)))
+    return {
+        "stalled": (replace(restocked, updated_at=stalled_change_time(rank)), product),
+        "same-change": (replace(product, brand=_NEW_BRAND), replace(product, brand=_OLD_BRAND)),
+        "scaled": (product, replace(product, cents=product.cents * 100)),
+        "offset": (product, replace(product, released_at=product.released_at + timedelta(hours=2))),
+        "truncated": (replace(product, tags=tags), replace(product, tags=tags[:_MAX_TAGS])),
+        "id-range": (product, product),
+        "other": (product, restocked),
+    }[fault.kind]
 
-    def __init__(self, planted: Planted) -> None:
-        self._faults = planted.faults_by_id()
-        self._chance = random.Random(SEED)
 
-    def both_sides(self, product_id: int) -> tuple[_Product, _Product]:
-        """The product as the table has it, and as the index has it."""
-        product = self._invent(product_id)
-        if product_id not in self._faults:
-            return product, product
-        fault, rank = self._faults[product_id]
-        # A generator of its own, so that a fault changes no other product.
-        chance = random.Random(product_id)
-        restocked = replace(product, stock=product.stock + chance.randint(3, 900))
-        tags = sorted(chance.sample(_TAGS, _MAX_TAGS + chance.randint(1, 3)))
-        return {
-            "stalled": (replace(restocked, updated_at=stalled_change_time(rank)), product),
-            "same-change": (replace(product, brand=_NEW_BRAND), replace(product, brand=_OLD_BRAND)),
-            "scaled": (product, replace(product, cents=product.cents * 100)),
-            "offset": (product, replace(product, released_at=product.released_at + timedelta(hours=2))),
-            "truncated": (replace(product, tags=tags), replace(product, tags=tags[:_MAX_TAGS])),
-            "id-range": (product, product),
-            "other": (product, restocked),
-        }[fault.kind]
-
-    def _invent(self, product_id: int) -> _Product:
-        chance = self._chance
-        released_at = _OPENING + timedelta(seconds=chance.randrange(_THOUSAND_DAYS))
-        return _Product(
-            product_id,
-            f"{chance.choice(_MATERIALS)} {chance.choice(_THINGS)} no. {chance.randint(1, 99)}",
-            chance.choice(_BRANDS),
-            chance.randint(199, 24_999),
-            chance.randrange(500),
-            sorted(chance.sample(_TAGS, chance.randint(1, _MAX_TAGS))),
-            released_at,
-            released_at + timedelta(seconds=chance.randrange(_THOUSAND_DAYS)),
-        )
+def _invent(product_id: int, chance: random.Random) -> _Product:
+    released_at = _OPENING + timedelta(seconds=chance.randrange(_THOUSAND_DAYS))
+    return _Product(
+        product_id,
+        f"{chance.choice(_MATERIALS)} {chance.choice(_THINGS)} no. {chance.randint(1, 99)}",
+        chance.choice(_BRANDS),
+        chance.randint(199, 24_999),
+        chance.randrange(500),
+        sorted(chance.sample(_TAGS, chance.randint(1, _MAX_TAGS))),
+        released_at,
+        released_at + timedelta(seconds=chance.randrange(_THOUSAND_DAYS)),
+    )
