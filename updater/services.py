@@ -4,12 +4,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from redis import Redis, RedisError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
-from updater.cases.store import CaseStore
 from updater.clock import Clock
 from updater.compare.profile import Profile, table_profile
 from updater.compare.sides import open_query
@@ -18,13 +14,19 @@ from updater.database.query import Query
 from updater.errors import ServiceError, UsageError
 from updater.exports.datasets import Dataset, find_dataset
 from updater.geokrety.profile import geokrety_profile
-from updater.logs.outbox import Outbox
 from updater.manifest.engine_store import EngineStore
 from updater.manifest.history import History
 from updater.search.engine import Engine
 from updater.settings import Settings
 from updater.settings.model import GEOKRETY
 from updater.urls import public_url
+
+# Redis's client is slow to import, and `compare`, `repair` and `init` never need it.
+if TYPE_CHECKING:
+    from redis import Redis
+
+    from updater.cases.store import CaseStore
+    from updater.logs.outbox import Outbox
 
 _REDIS_OWNER = "updater:environment"
 _REDIS_ALIAS = "updater:alias"
@@ -50,7 +52,11 @@ class Services:
         return engine.with_timeout(self._quick_timeout) if self._quick_timeout else engine
 
     @cached_property
-    def redis(self) -> Redis:
+    def redis(self) -> "Redis":
+        from redis import Redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
         if not self.settings.redis_url:
             raise UsageError("This needs Redis; set REDIS_URL.")
         timeout = min(self.timeout, _MAX_REDIS_WAIT_SECONDS)
@@ -90,11 +96,15 @@ class Services:
         return open_query(self.profile, self.settings, self.timeout)
 
     @property
-    def cases(self) -> CaseStore:
+    def cases(self) -> "CaseStore":
+        from updater.cases.store import CaseStore
+
         return CaseStore(self.redis, self.profile, self.clock)
 
     @property
-    def outbox(self) -> Outbox:
+    def outbox(self) -> "Outbox":
+        from updater.logs.outbox import Outbox
+
         return Outbox(self.redis, self.settings.log_outbox_limit)
 
     @property
@@ -107,6 +117,8 @@ class Services:
 
     @contextlib.contextmanager
     def explaining_redis(self) -> Iterator[None]:
+        from redis import RedisError
+
         try:
             yield
         except RedisError as error:

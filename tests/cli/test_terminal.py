@@ -37,6 +37,14 @@ def test_help_imports_no_client_library():
     assert not {"elasticsearch", "fastapi", "lxml", "psycopg2", "pydantic", "redis", "requests"} & set(imported)
 
 
+def test_compare_imports_no_job_no_load_and_no_server_that_it_does_not_use():
+    script = "import sys, updater.cli.compare; print(*sys.modules)"
+
+    imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+
+    assert not {"fastapi", "lxml", "redis", "updater.cases", "updater.jobs", "updater.load"} & set(imported)
+
+
 @pytest.mark.slow
 def test_names_are_written_as_utf_8_in_any_locale(world):
     world.set_database([Geokret(1, "Żółw")])

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.snapshots import WORDS, ending, live, rolled, snapshot
-from updater.cli.summaries import describe_completion, describe_roll, describe_status, summarise
+from updater.cli.roll_summary import describe_roll
+from updater.cli.summaries import describe_completion, describe_status, summarise
 from updater.clock import DAY
 from updater.compare.results import CauseCount
 from updater.errors import ServiceError

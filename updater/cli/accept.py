@@ -1,8 +1,9 @@
 """accept, accept --undo and accept --list."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 
+from updater.cli.main import AcceptFlags
 from updater.cli.output import print_result, table
 from updater.cli.wiring import ENGINE, REDIS, ROLLS, invocation
 from updater.clock import iso
@@ -17,39 +18,29 @@ _MAX_REASON_LENGTH = 1000
 _MAX_IDS_SHOWN = 5
 
 
-def accept(
-    ids: Sequence[str],
-    cause: str | None,
-    reason: str | None,
-    until: str | None,
-    *,
-    undo: bool,
-    show_list: bool,
-    local: bool,
-    as_json: bool,
-) -> None:
-    with invocation(ENGINE, ROLLS, *([] if show_list else [REDIS]), local=local) as (services, progress):
-        if show_list:
-            if ids or cause or undo or reason or until:
-                raise UsageError("--list takes no ids and no other options")
-            _print_list(services, as_json)
-            return
-        why = (reason or "").strip()
-        if problems := list(_problems(ids, cause, why, undo)):
+def accept(flags: AcceptFlags) -> None:
+    with invocation(ENGINE, ROLLS, *([] if flags.show_list else [REDIS]), local=flags.local) as (services, progress):
+        if problems := list(_problems(flags)):
             raise UsageError(*problems)
-        end = _end_of(until, services) if until else None
+        if flags.show_list:
+            print_result(flags.as_json, *_list(services))
+            return
+        until = _end_of(flags.until, services) if flags.until else None
         runner = Runner(services, services.profile.dataset, progress)
         with runner.shipping_logs():
-            result, sentence = runner.when_free(
-                lambda job: _undo(job, ids, cause) if undo else _accept(job, ids, cause, why, end)
-            )
-        print_result(as_json, result, [sentence])
+            result, sentence = runner.when_free(lambda job: _change(job, flags, until))
+        print_result(flags.as_json, result, [sentence])
 
 
-def _problems(ids: Sequence[str], cause: str | None, reason: str, undo: bool) -> Iterator[str]:
-    if bool(ids) == bool(cause):
+def _problems(flags: AcceptFlags) -> Iterator[str]:
+    if flags.show_list:
+        if flags.ids or flags.cause or flags.undo or flags.reason or flags.until:
+            yield "--list takes no ids and no other options"
+        return
+    reason = flags.reason.strip()
+    if bool(flags.ids) == bool(flags.cause):
         yield "Give either the ids of records, or --cause with an id from `updater causes`"
-    if not undo and not reason:
+    if not flags.undo and not reason:
         yield "Say why with --reason, for whoever reads the list later"
     if len(reason) > _MAX_REASON_LENGTH or reason != reason.encode(errors="replace").decode():
         yield f"--reason must be text of at most {_MAX_REASON_LENGTH:,} characters"
@@ -71,17 +62,15 @@ def _end_of(text: str, services: Services) -> str:
     return until
 
 
-def _undo(job: JobContext, ids: Sequence[str], cause: str | None) -> tuple[object, str]:
-    changed = accepting.undo(job, ids, cause)
-    return {"undone": {"cases": changed}}, f"Undone. That changed {counted(changed, 'open case', ',')}."
-
-
-def _accept(job: JobContext, ids: Sequence[str], cause: str | None, why: str, until: str | None) -> tuple[object, str]:
-    services = job.services
-    if cause:
-        accepted = accepting.accept_cause(job, cause, why, until)
+def _change(job: JobContext, flags: AcceptFlags, until: str | None) -> tuple[object, str]:
+    services, ids, reason = job.services, flags.ids or (), flags.reason.strip()
+    if flags.undo:
+        changed = accepting.undo(job, ids, flags.cause)
+        return {"undone": {"cases": changed}}, f"Undone. That changed {counted(changed, 'open case', ',')}."
+    if flags.cause:
+        accepted = accepting.accept_cause(job, flags.cause, reason, until)
     else:
-        accepted = accepting.accept_records(job, [services.profile.parse_key(each) for each in ids], why, until)
+        accepted = accepting.accept_records(job, [services.profile.parse_key(each) for each in ids], reason, until)
     ending = f", until {until}" if until else ""
     return {"accepted": accepted}, (
         f"Accepted {_subject(accepted, services)}{ending}. `updater accept --undo {accepted.id}` takes that back."
@@ -98,8 +87,7 @@ def _subject(acceptance: accepting.Listed, services: Services) -> str:
     return f"{named}{f' and {more:,} more' if more > 0 else ''}, while both values stay as they are"
 
 
-def _print_list(services: Services, as_json: bool) -> None:
+def _list(services: Services) -> tuple[object, Iterable[str]]:
     found = accepting.list_acceptances(services)
     rows = ((each.id, each.accepted_at, each.until or "-", each.reason, _subject(each, services)) for each in found)
-    header = ("Id", "Accepted", "Until", "Reason", "What")
-    print_result(as_json, found, table(header, rows) if found else ["Nothing is accepted."])
+    return found, table(("Id", "Accepted", "Until", "Reason", "What"), rows) if found else ["Nothing is accepted."]

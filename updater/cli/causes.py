@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from updater.causes.cause import PRESENCE
+from updater.cli.main import CausesFlags, RollsFlags
 from updater.cli.output import heading, print_result, table
 from updater.cli.wiring import ENGINE, REDIS, ROLLS, invocation
 from updater.compare.results import CauseCount, FinishedRoll
@@ -25,12 +26,12 @@ _TERM = re.compile(r'"(?:[^"\\]|\\.)*"(?=[.,:]?(?: |$))|\S*[^\s.,:]')
 _PLAIN_TERM = re.compile(r"[A-Za-z][A-Za-z']*(-[a-z]*)?|[0-9][0-9,.:]*")
 
 
-def causes(*, output_format: str, local: bool) -> None:
-    with invocation(REDIS, ROLLS, local=local, quick=True) as (services, _):
-        cases, as_json = read_cases(services), output_format == "json"
+def causes(flags: CausesFlags) -> None:
+    with invocation(REDIS, ROLLS, local=flags.local, quick=True) as (services, _):
+        cases, as_json = read_cases(services), flags.as_json or flags.format == "json"
         if as_json:
             warn_of_lost_cases(cases)
-        print_result(as_json, cases.causes, _describe(cases, services.profile.words, output_format))
+        print_result(as_json, cases.causes, _describe(cases, services.profile.words, flags.format))
 
 
 def _describe(cases: CaseState, words: Words, output_format: str) -> Iterator[str]:
@@ -90,11 +91,11 @@ def _accepted(cause: CauseCount) -> str:
     return f" {cause.accepted:,} of them {'is' if cause.accepted == 1 else 'are'} accepted." if cause.accepted else ""
 
 
-def rolls(*, limit: int, local: bool, as_json: bool) -> None:
-    with invocation(ENGINE, ROLLS, local=local, quick=True) as (services, _):
-        found = roll_history(services, limit)
+def rolls(flags: RollsFlags) -> None:
+    with invocation(ENGINE, ROLLS, local=flags.local, quick=True) as (services, _):
+        found = roll_history(services, flags.limit)
         header = ("Roll", "Ended", *map(str.capitalize, _ROLL_COUNTS), "Trend")
-        print_result(as_json, found, table(header, map(_roll_row, found)) if found else [_NO_ROLL])
+        print_result(flags.as_json, found, table(header, map(_roll_row, found)) if found else [_NO_ROLL])
 
 
 def _roll_row(roll: Json) -> Sequence[object]:

@@ -4,16 +4,16 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import typer
 
 from updater.causes.cause import PRESENCE
+from updater.cli.main import CompareFlags
 from updater.cli.out_file import check_out, writing_out
 from updater.cli.output import heading, line, table
-from updater.cli.summaries import describe_roll
-from updater.cli.targets import Outcome, Targets, open_target, run_each
+from updater.cli.roll_summary import describe_roll
+from updater.cli.targets import Outcome, connect, open_target, run_each
 from updater.compare import pipeline
 from updater.compare.profile import Profile
 from updater.compare.results import CauseCount, CauseTally
@@ -22,7 +22,7 @@ from updater.database.query import is_row_time
 from updater.errors import UNSYNC_EXIT_CODE, UsageError
 from updater.progress import Progress
 from updater.services import Services
-from updater.status.health import has_gaps
+from updater.status.gaps import has_gaps
 from updater.status.plain_text import side_by_side, visible
 
 log = logging.getLogger("updater.roll")
@@ -48,25 +48,24 @@ class _Line(msgspec.Struct, rename="camel"):
         return [*about, *values, self.note]
 
 
-def compare(targets: Targets, *, out: Path | None, local: bool, as_json: bool) -> None:
-    with targets.connect(local) as (services, progress):
-        check_out(out, targets.export, targets.query)
-        if out and len(targets.folders or ()) > 1:
+def compare(flags: CompareFlags) -> None:
+    with connect(flags) as (services, progress):
+        check_out(flags.out, flags.export, flags.query)
+        if flags.out and len(flags.folders or ()) > 1:
             raise UsageError("--out takes one dataset's differences; compare the folders one at a time.")
-        work = partial(_compare_one, services, progress, bool(targets.lag_seconds), out)
-        raise typer.Exit(run_each(targets, work, services.settings, progress, as_json=as_json))
+        raise typer.Exit(run_each(flags, partial(_compare_one, flags, services, progress), services.settings, progress))
 
 
-def _compare_one(services: Services, progress: Progress, has_lag: bool, out: Path | None, profile: Profile) -> Outcome:
+def _compare_one(flags: CompareFlags, services: Services, progress: Progress, profile: Profile) -> Outcome:
     with open_target(profile, services, progress) as sides:
-        if has_lag and not any(map(is_row_time, sides.table.query.columns)):
+        if flags.lag and not any(map(is_row_time, sides.table.query.columns)):
             log.warning("--lag excuses nothing with no column updated_at or created_at; name one so in a --query.")
         tally, now = CauseTally(profile), int(time.time())
         fields = [name for name in sides.rules.fields if name not in sides.rules.not_compared]
         values = (f"{side}.{name}" for name in fields for side in ("database", "mirror"))
         header = ["recordId", "reason", "unsyncFields", "causes", *values, "note"]
         with (
-            writing_out(out, _Line, header, lambda found: [found.cells(fields)]) as write,
+            writing_out(flags.out, _Line, header, lambda found: [found.cells(fields)]) as write,
             pipeline.compare(sides, progress) as comparison,
         ):
             for diff in (diff for batch in comparison.differences() for diff in batch):
@@ -79,7 +78,7 @@ def _compare_one(services: Services, progress: Progress, has_lag: bool, out: Pat
     if unreadable:
         lines.append(line("Unreadable", f"{profile.words.counted(unreadable)} of the export, not compared"))
     if causes:
-        ending = f"Wrote every difference to {out}" if out else "--out FILE.csv writes every difference."
+        ending = f"Wrote every difference to {flags.out}" if flags.out else "--out FILE.csv writes every difference."
         lines += ["", *_examples(causes, profile), "", ending]
     code = UNSYNC_EXIT_CODE if result.unsync or result.duplicates or unreadable or has_gaps(result, profile) else 0
     return Outcome({"roll": msgspec.to_builtins(result) | {"unreadable": unreadable}, "causes": causes}, lines, code)

@@ -4,18 +4,19 @@ import contextlib
 import shlex
 import socket
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
-from updater.cli.output import labelled, line, print_json, print_lines, print_table
-from updater.cli.reports import print_unsync_table
-from updater.cli.summaries import describe_roll, summarise
+from updater.cli.main import DemoFlags
+from updater.cli.output import labelled, line, print_each, print_result, table
+from updater.cli.reports import unsync_table
+from updater.cli.roll_summary import describe_counts
+from updater.cli.summaries import summarise
 from updater.cli.wiring import reporting
-from updater.demo.sandbox import EXAMPLES, SETTINGS, CheckedRoll, CommandRun, Example, FaultCheck, Sandbox, open_sandbox
+from updater.demo.sandbox import EXAMPLES, SETTINGS, CheckedRoll, FaultCheck, Sandbox, open_sandbox
 from updater.errors import Stopped, UpdaterError, UsageError
 from updater.jobs.runner import Report
 from updater.jobs.scheduler import Scheduler
@@ -25,7 +26,9 @@ from updater.status.records import Filter, list_unsync
 
 _DRIFT = 0.01
 _DRIFT_SERVED = 0.02
+_SIZE_SERVED = 10_000
 _MAX_EXAMPLES = 8
+_VERDICTS = ("different", "missing", "extra", "pending")
 
 
 class _Step(NamedTuple):
@@ -49,84 +52,75 @@ _STORY = (
 _ENDING = {"stalled": 1, "id-range": 0}
 
 
-def demo(*, size: int | None, as_json: bool, dataset: str) -> None:
-    example = EXAMPLES[dataset]
-    size = size or example.size
+def demo(flags: DemoFlags) -> None:
+    example = EXAMPLES[flags.dataset]
+    size = flags.size or (_SIZE_SERVED if flags.serve else example.size)
     with reporting(SETTINGS) as progress:
-        _introduce(example, size, as_json)
+        if flags.serve:
+            _require_free(flags.port)
+        servers = "OpenSearch, PostgreSQL and Redis start on loopback; the first time, that downloads about 400 MB."
+        _narrate(flags, example.introduction.format(size=size), servers, "")
         with open_sandbox(size, progress, example) as sandbox:
-            result = sandbox.roll(_DRIFT, {})
-            compared = sandbox.compare(example.table, result.planted) if example.table else None
-            if compared and not compared.is_right:
-                result = replace(result, is_exact=False)
-            repaired = sandbox.repair(example.table) if example.table and result.is_exact else []
-            progress.end()
-            if as_json:
-                print_json(_as_json(result, compared, repaired))
+            if flags.serve:
+                _serve(sandbox, flags, _play_story(sandbox, flags))
             else:
-                _describe(sandbox, result, compared, repaired)
-            _require_exact(result)
-            if not all(run.is_right for run in repaired):
-                raise UpdaterError("The repair left differences; this is a bug, please report it.")
+                _roll_once(sandbox, flags)
 
 
-def serve(*, size: int, port: int, as_json: bool, dataset: str) -> None:
-    from updater.web.server import serving
-
-    example = EXAMPLES[dataset]
-    with reporting(SETTINGS) as progress:
-        _require_free(port)
-        _introduce(example, size, as_json)
-        with open_sandbox(size, progress, example) as sandbox:
-            for step in _STORY:
-                result = _run_step(sandbox, step, quietly=as_json)
-            sandbox.heal(_DRIFT_SERVED, _ENDING)
-            progress.end()
-            settings = sandbox.services.settings.model_copy(update={"http_port": port, "admin_port": free_port()})
-            scheduler = Scheduler(sandbox.services)
-            scheduler.timetable.after_run(sandbox.services.clock(), succeeded=True)
-            # From here on a signal is how it is meant to end, so the exit code is 0.
-            with contextlib.suppress(Stopped), scheduler.runner.shipping_logs(), serving(Services(settings), scheduler):
-                url, variables = f"http://{settings.http_host}:{port}/", sandbox.variables()
-                if as_json:
-                    print_json(_as_json(result) | {"url": url, "variables": variables})
-                    sys.stdout.flush()
-                else:
-                    _print_now("", "To run the commands that the page recommends, paste this into another shell:")
-                    _print_now(*(f"  export {name}={shlex.quote(value)}" for name, value in variables.items()))
-                    _print_now("", f"The status page is at {url}", "Ctrl-C stops it, and deletes the demo's data.")
-                scheduler.serve()
-
-
-def _run_step(sandbox: Sandbox, step: _Step, quietly: bool) -> CheckedRoll:
-    result = sandbox.roll(_DRIFT_SERVED, step.scales)
-    roll, reason = result.roll, sandbox.example.acceptance
-    change = f"{roll.unsync:,} unsync: {roll.healed:,} healed, {roll.new:,} new"
-    lines = [line(f"Roll {roll.roll_id}", f"{change}. {step.caption}.")]
-    for cause in result.report.causes:
-        if cause.kind == step.accepts:
-            sandbox.accept(cause.id, reason)
-            lines += [line("Accepted", cause.summary), line("", f"Reason: {reason}")]
+def _roll_once(sandbox: Sandbox, flags: DemoFlags) -> None:
+    result = sandbox.roll(_DRIFT, {})
+    if sandbox.example.table:
+        sandbox.compare_and_repair(result)
     sandbox.progress.end()
-    if not quietly:
-        _print_now(*lines)
+    print_result(flags.as_json, _as_json(result), _describe(sandbox, result))
     _require_exact(result)
+    if not all(run.exact for run in result.runs.values()):
+        raise UpdaterError("The repair left differences; this is a bug, please report it.")
+
+
+def _play_story(sandbox: Sandbox, flags: DemoFlags) -> CheckedRoll:
+    """Returns the last roll."""
+    for step in _STORY:
+        result = sandbox.roll(_DRIFT_SERVED, step.scales)
+        roll, reason = result.roll, sandbox.example.acceptance
+        change = f"{roll.unsync:,} unsync: {roll.healed:,} healed, {roll.new:,} new"
+        lines = [line(f"Roll {roll.roll_id}", f"{change}. {step.caption}.")]
+        for cause in result.report.causes:
+            if cause.kind == step.accepts:
+                sandbox.accept(cause.id, reason)
+                lines += labelled("Accepted", [cause.summary, f"Reason: {reason}"])
+        sandbox.progress.end()
+        _narrate(flags, *lines)
+        _require_exact(result)
+    sandbox.heal(_DRIFT_SERVED, _ENDING)
+    sandbox.progress.end()
     return result
 
 
-def _print_now(*lines: str) -> None:
+def _serve(sandbox: Sandbox, flags: DemoFlags, result: CheckedRoll) -> None:
+    from updater.web.server import serving
+
+    settings = sandbox.services.settings.model_copy(update={"http_port": flags.port, "admin_port": free_port()})
+    url, variables = f"http://{settings.http_host}:{flags.port}/", sandbox.variables()
+    lines = [
+        *("", "To run the commands that the page recommends, paste this into another shell:"),
+        *(f"  export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        *("", f"The status page is at {url}", "Ctrl-C stops it, and deletes the demo's data."),
+    ]
+    scheduler = Scheduler(sandbox.services)
+    scheduler.timetable.after_run(sandbox.services.clock(), succeeded=True)
+    # From here on a signal is how it is meant to end, so the exit code is 0.
+    with contextlib.suppress(Stopped), scheduler.runner.shipping_logs(), serving(Services(settings), scheduler):
+        print_result(flags.as_json, _as_json(result) | {"url": url, "variables": variables}, lines)
+        sys.stdout.flush()
+        scheduler.serve()
+
+
+def _narrate(flags: DemoFlags, *lines: str) -> None:
     """Flushes, since a long wait follows and a pipe would hold the lines back."""
-    print_lines(*lines)
-    sys.stdout.flush()
-
-
-def _introduce(example: Example, size: int, as_json: bool) -> None:
-    if not as_json:
-        _print_now(
-            example.introduction.format(size=size),
-            "OpenSearch, PostgreSQL and Redis start on loopback; the first time, that downloads about 400 MB.",
-            "",
-        )
+    if not flags.as_json:
+        print_each(lines)
+        sys.stdout.flush()
 
 
 def _require_free(port: int) -> None:
@@ -142,58 +136,38 @@ def _require_exact(result: CheckedRoll) -> None:
         raise UpdaterError("What the roll found is not what was planted; this is a bug, please report it.")
 
 
-def _planted_counts(result: CheckedRoll) -> dict[str, int]:
-    return {verdict: len(getattr(result.planted, verdict)) for verdict in ("different", "missing", "extra", "pending")}
+def _as_json(result: CheckedRoll) -> dict[str, object]:
+    planted = {verdict: len(getattr(result.planted, verdict)) for verdict in _VERDICTS}
+    checks = {"planted": planted, "faults": result.faults, "exact": result.is_exact}
+    return {**msgspec.to_builtins(result.report), **checks, **result.runs}
 
 
-def _as_json(
-    result: CheckedRoll, compared: CommandRun | None = None, repaired: Sequence[CommandRun] = ()
-) -> dict[str, object]:
-    faults = [
-        {"story": each.fault.story, "kind": each.fault.kind, "field": each.fault.field}
-        | {"planted": each.planted, "found": each.named, "checked": each.is_checked}
-        for each in result.faults
-    ]
-    checks: dict[str, object] = {"planted": _planted_counts(result), "faults": faults, "exact": result.is_exact}
-    runs = [compared, *repaired] if compared else []
-    for name, run in zip(("compare", "repair", "compareAfterRepair"), runs, strict=False):
-        checks[name] = {"command": run.command, "output": run.output, "exact": run.is_right}
-    return {**msgspec.to_builtins(result.report), **checks}
-
-
-def _describe(
-    sandbox: Sandbox, result: CheckedRoll, compared: CommandRun | None, repaired: Sequence[CommandRun]
-) -> None:
-    profile = sandbox.services.profile
-    if compared:
-        print_lines("In a temporary folder, with only DATABASE_URL and ES_HOST set:")
-        print_lines(f"$ {compared.command}", *compared.output.splitlines(), "")
-        print_lines("The same as a scheduled job, which also keeps cases, logs and alerts:")
-    print_lines(*summarise(Report(result.report.load), profile.words))
-    print_lines(*islice(describe_roll(result.roll, (), profile.words), 2), "")
-    planted = _planted_counts(result)
-    counts = [(name, f"{count:,}", f"{getattr(result.roll, name):,}") for name, count in planted.items()]
-    print_table(("Verdict", "Planted", "Found"), counts)
+def _describe(sandbox: Sandbox, result: CheckedRoll) -> Iterator[str]:
+    words, roll, runs = sandbox.services.profile.words, result.roll, list(result.runs.values())
+    if runs:
+        yield "In a temporary folder, with only DATABASE_URL and ES_HOST set:"
+        yield from (*runs[0].transcript(), "", "The same as a scheduled job, which also keeps cases, logs and alerts:")
+    yield from (*summarise(Report(result.report.load), words), *describe_counts(roll, f"Roll {roll.roll_id}", words))
+    counts = [(name, f"{len(getattr(result.planted, name)):,}", f"{getattr(roll, name):,}") for name in _VERDICTS]
+    yield from ("", *table(("Verdict", "Planted", "Found"), counts))
     if result.faults:
-        print_lines("")
-        print_table(("Fault", "Cause", "Planted", "Found"), map(_fault_row, result.faults))
+        yield from ("", *table(("Fault", "Cause", "Planted", "Found"), map(_fault_row, result.faults)))
     if not result.is_exact:
         return
-    if result.roll.unsync:
-        seconds = result.seconds
-        print_lines("", f"In {seconds:.1f} s the job found exactly the planted drift, id by id, and logged each.")
-        if not compared:
-            print_lines("")
-            print_unsync_table(islice(list_unsync(sandbox.services, Filter()), _MAX_EXAMPLES), profile.words)
+    if roll.unsync:
+        yield ""
+        yield f"In {result.seconds:.1f} s the job found exactly the planted drift, id by id, and logged each."
+        if not runs:
+            yield from ("", *unsync_table(islice(list_unsync(sandbox.services, Filter()), _MAX_EXAMPLES), words))
         # All of them, where a roll's summary has the top few: `updater causes` needs the servers, which stop now.
-        print_lines("", *labelled("Causes", (cause.summary for cause in result.report.causes)))
+        yield from ("", *labelled("Causes", (cause.summary for cause in result.report.causes)))
     else:
-        print_lines("", f"So few {profile.words.many} leave no room for drift; try --size 1000.")
-    for run in repaired:
-        print_lines("", f"$ {run.command}", *run.output.splitlines())
-    print_lines("", *sandbox.example.next_steps)
+        yield from ("", f"So few {words.many} leave no room for drift; try --size 1000.")
+    for run in runs[1:]:
+        yield from ("", *run.transcript())
+    yield from ("", *sandbox.example.next_steps)
 
 
 def _fault_row(check: FaultCheck) -> tuple[str, ...]:
-    found = f"{check.named:,}" if check.is_checked or check.named == check.planted else "too few to tell"
-    return check.fault.story, check.fault.kind, f"{check.planted:,}", found
+    found = f"{check.found:,}" if check.checked or check.found == check.planted else "too few to tell"
+    return check.story, check.kind, f"{check.planted:,}", found

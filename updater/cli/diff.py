@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 
 import msgspec
 
+from updater.cli.main import DiffFlags
 from updater.cli.out_file import check_out, writing_out
 from updater.cli.output import print_result, table
 from updater.cli.wiring import ENGINE, LOADS, invocation
@@ -19,21 +19,21 @@ _MAX_SHOWN_LENGTH = 60
 _MAX_FIELDS = 30
 
 
-def diff(*, old: str | None, new: str | None, out: Path | None, local: bool, as_json: bool) -> None:
-    with invocation(ENGINE, LOADS, local=local) as (services, _):
-        check_out(out, services.settings.export_source)
+def diff(flags: DiffFlags) -> None:
+    with invocation(ENGINE, LOADS, local=flags.local) as (services, _):
+        check_out(flags.out, services.settings.export_source)
         alias = services.settings.alias
         state = read_alias(services.engine, alias)
-        pair = choose_indices(state, History(services.manifest, alias), old, new)
+        pair = choose_indices(state, History(services.manifest, alias), flags.old, flags.new)
 
         def report(changes: Iterator[Change]) -> Difference:
-            with writing_out(out, Change, _CSV_COLUMNS, _csv_rows) as write:
+            with writing_out(flags.out, Change, _CSV_COLUMNS, _csv_rows) as write:
                 return summarise(*pair, map(write, changes))
 
         found = read_changes(services.engine, *pair, report)
         title = f"From {_describe(state, pair[0])} to {_describe(state, pair[1])}"
-        ending = ["", f"Wrote every change to {out}"] if out else []
-        print_result(as_json, found, chain([title], _describe_difference(found), ending))
+        ending = ["", f"Wrote every change to {flags.out}"] if flags.out else []
+        print_result(flags.as_json, found, chain([title], _describe_difference(found), ending))
 
 
 def _describe(state: AliasState, index: Index) -> str:

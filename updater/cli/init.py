@@ -4,9 +4,10 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
+from updater.cli.main import InitFlags
 from updater.cli.output import line, print_result
 from updater.cli.wiring import DATABASE, ENGINE, flag_problems, one_off
 from updater.database.connection import Advice, Connection
@@ -16,23 +17,21 @@ from updater.inference.steps import Inference
 from updater.settings import parsers
 
 
-def init(
-    table: str, index: str, key: Sequence[str], *, out: Path | None, row_security: bool, local: bool, as_json: bool
-) -> None:
-    folder = out or Path("datasets", re.sub(r"[^\w-]+", "-", index).strip("-_") or "index")
+def init(flags: InitFlags) -> None:
+    index, row_security = flags.index, flags.row_security
+    folder = flags.out or Path("datasets", re.sub(r"[^\w-]+", "-", index).strip("-_") or "index")
     problems = list(flag_problems("--index", index, parsers.read_only_index))
     if os.path.lexists(folder):
         problems.append(_taken(folder))
-    with one_off(DATABASE, ENGINE, problems=problems, index=index, local=local) as (services, progress):
+    with one_off(DATABASE, ENGINE, problems=problems, index=index, local=flags.local) as (services, progress):
         settings, advice = services.settings, Advice(failed="Check --table.", hidden="say so with --row-security")
         connection = Connection(settings.database_url, settings.es_timeout_seconds, advice, row_security=row_security)
         with contextlib.closing(connection):
-            found = Inference(connection, services.engine, table, index, key, progress)
+            found = Inference(connection, services.engine, flags.table, index, flags.key or (), progress)
         _write(folder, draft(found, row_security=row_security))
         progress.end()
-        print_result(
-            as_json, {"folder": str(folder), "uncheckedFields": list(found.unchecked)}, _describe(found, folder)
-        )
+        result = {"folder": str(folder), "uncheckedFields": list(found.unchecked)}
+        print_result(flags.as_json, result, _describe(found, folder))
 
 
 def _taken(folder: Path) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import typer
 
-from updater.cli.output import print_json, print_lines
+from updater.cli.main import Flags, LoadFlags, MonitorFlags, ReconcileFlags, RollbackFlags, ServeFlags
+from updater.cli.output import print_result
 from updater.cli.summaries import summarise
 from updater.cli.wiring import DATABASE, ENGINE, EXPORT, LOADS, REDIS, ROLLS, invocation
 from updater.compare.profile import no_rolls
@@ -14,6 +15,7 @@ from updater.errors import UNSYNC_EXIT_CODE, ExportRefused, Stopped
 from updater.jobs.order import Order
 from updater.jobs.runner import Report, Runner
 from updater.jobs.scheduler import Scheduler
+from updater.load.options import LoadOptions
 from updater.logs.lines import log_failure
 from updater.status.health import health_of
 from updater.status.snapshot import SnapshotReader
@@ -21,11 +23,15 @@ from updater.status.snapshot import SnapshotReader
 log = logging.getLogger(__name__)
 
 
-def run(order: Order, *, local: bool, as_json: bool, fail_on_unsync: bool = False) -> None:
+def run(flags: LoadFlags | ReconcileFlags) -> None:
+    """The flags of `run` are both kinds."""
+    load = LoadOptions(flags.force, flags.accept_drop, flags.dry_run) if isinstance(flags, LoadFlags) else None
+    order = Order(load, isinstance(flags, ReconcileFlags), flags.force, flags.take_over)
+    fail_on_unsync = isinstance(flags, ReconcileFlags) and flags.fail_on_unsync
     needs = [ENGINE, EXPORT if order.load else ROLLS]
     needs += [REDIS, DATABASE] if order.roll and not order.dry_run else [LOADS]
     needs += [ROLLS] if fail_on_unsync else []
-    with _job(*needs, local=local, as_json=as_json) as (runner, report):
+    with _job(flags, *needs) as (runner, report):
         runner.run(order, report)
         if fail_on_unsync:
             report.health, report.health_detail = health_of(SnapshotReader(runner.services).read())
@@ -35,22 +41,22 @@ def run(order: Order, *, local: bool, as_json: bool, fail_on_unsync: bool = Fals
         raise typer.Exit(UNSYNC_EXIT_CODE)
 
 
-def monitor(*, dry_run: bool, local: bool, as_json: bool) -> None:
-    with _job(ENGINE, EXPORT, REDIS, DATABASE, ROLLS, local=local, as_json=as_json) as (runner, report):
-        runner.monitor(report, dry_run=dry_run)
+def monitor(flags: MonitorFlags) -> None:
+    with _job(flags, ENGINE, EXPORT, REDIS, DATABASE, ROLLS) as (runner, report):
+        runner.monitor(report, dry_run=flags.dry_run)
 
 
-def rollback(*, local: bool, as_json: bool, to: str | None) -> None:
-    with _job(ENGINE, LOADS, local=local, as_json=as_json) as (runner, report):
-        runner.roll_back(report, to)
+def rollback(flags: RollbackFlags) -> None:
+    with _job(flags, ENGINE, LOADS) as (runner, report):
+        runner.roll_back(report, flags.to)
 
 
-def serve(*, local: bool) -> None:
+def serve(flags: ServeFlags) -> None:
     # Imported here, since FastAPI would slow the other commands down.
     from updater.web.server import serving
 
     # A signal is how a service is meant to end, so the exit code is 0.
-    with invocation(ENGINE, EXPORT, REDIS, DATABASE, local=local) as (services, _), contextlib.suppress(Stopped):
+    with invocation(ENGINE, EXPORT, REDIS, DATABASE, local=flags.local) as (services, _), contextlib.suppress(Stopped):
         scheduler = Scheduler(services)
         runner = scheduler.runner
         with runner.shipping_logs(), serving(services, scheduler):
@@ -63,10 +69,10 @@ def serve(*, local: bool) -> None:
 
 
 @contextlib.contextmanager
-def _job(*needs: str, local: bool, as_json: bool) -> Iterator[tuple[Runner, Report]]:
+def _job(flags: Flags, *needs: str) -> Iterator[tuple[Runner, Report]]:
     """Prints what the report holds at the end, also after a failure."""
     report = Report()
-    with invocation(*needs, local=local) as (services, progress):
+    with invocation(*needs, local=flags.local) as (services, progress):
         settings = services.settings
         if DATABASE in needs and settings.database_url and not settings.has_rolls:
             log.warning("DATABASE_URL is set, but nothing is compared. %s", no_rolls(settings.es_index))
@@ -76,7 +82,5 @@ def _job(*needs: str, local: bool, as_json: bool) -> Iterator[tuple[Runner, Repo
                 yield runner, report
         finally:
             progress.end()
-            if as_json and report != Report():
-                print_json(report)
-            elif not as_json:
-                print_lines(*summarise(report, services.profile.words))
+            if report != Report():
+                print_result(flags.as_json, report, summarise(report, services.profile.words))

@@ -2,6 +2,7 @@
 
 import logging
 
+from updater.cli.main import ExportFlags, InstallFlags
 from updater.cli.output import line, print_result
 from updater.cli.wiring import invocation
 from updater.errors import ServiceError
@@ -14,15 +15,15 @@ from updater.services import Services
 log = logging.getLogger(__name__)
 
 
-def install(*, as_json: bool) -> None:
+def install(flags: InstallFlags) -> None:
     with invocation("kibana_url", local=False, quick=True) as (services, _):
         installed = import_objects(services.settings, _subject(services))
     summary = line("Installed", f"{installed.objects} data views, searches, visualizations and dashboards")
     links = (line("Dashboard", f"{title}: {link}") for title, link in installed.dashboards.items())
-    print_result(as_json, installed, [summary, *links])
+    print_result(flags.as_json, installed, [summary, *links])
 
 
-def export() -> None:
+def export(_flags: ExportFlags) -> None:
     with invocation(local=False, quick=True) as (services, _):
         print(as_ndjson(saved_objects(services.settings.alias, _subject(services))), end="")
 

@@ -6,6 +6,7 @@ from typing import get_args
 
 import msgspec
 
+from updater.cli.main import DumpFlags, ListFlags, RestoreFlags
 from updater.cli.output import print_json_array, print_result, print_table
 from updater.cli.wiring import ENGINE, invocation
 from updater.errors import UsageError
@@ -13,18 +14,17 @@ from updater.manifest.records import Query, Record, State, read_dump, write_dump
 from updater.words import counted
 
 
-def list_records(
-    *, data_id: str | None, app: str | None, state: str | None, file: Path | None, local: bool, as_json: bool
-) -> None:
-    with invocation(*([] if file else [ENGINE]), local=local and not file) as (services, _):
-        if not f"{data_id}{app}".isprintable():
+def list_records(flags: ListFlags) -> None:
+    file, state = flags.file, flags.state
+    with invocation(*([] if file else [ENGINE]), local=flags.local and not file) as (services, _):
+        if not f"{flags.data_id}{flags.app}".isprintable():
             raise UsageError("--id or --app holds characters that are not text; copy the value from `manifest list`")
         try:
-            query = Query(data_id, app, msgspec.convert(state.upper(), State) if state else None)
+            query = Query(flags.data_id, flags.app, msgspec.convert(state.upper(), State) if state else None)
         except msgspec.ValidationError:
             raise UsageError(f"--state is {state!r}; expected one of {', '.join(get_args(State))}") from None
         found = filter(query.matches, read_dump(file)) if file else services.manifest.query(query)
-        if as_json:
+        if flags.as_json:
             print_json_array(found)
         else:
             print_table(("Time", "App", "State", "Outcome", "Id"), map(_row, found))
@@ -35,18 +35,19 @@ def _row(record: Record) -> tuple[str, ...]:
     return record.timestamp, record.app, record.state, (record.outcome + roll).strip(), record.id
 
 
-def dump(*, file: Path, local: bool, as_json: bool) -> None:
-    with invocation(ENGINE, local=local) as (services, _):
-        count = write_dump(file, services.manifest.query(Query()))
-        print_result(as_json, {"manifest": {"dumped": count}}, [f"Wrote {counted(count, 'record', ',')} to {file}"])
+def dump(flags: DumpFlags) -> None:
+    with invocation(ENGINE, local=flags.local) as (services, _):
+        count = write_dump(flags.file, services.manifest.query(Query()))
+        sentence = f"Wrote {counted(count, 'record', ',')} to {flags.file}"
+        print_result(flags.as_json, {"manifest": {"dumped": count}}, [sentence])
 
 
-def restore(*, file: Path, local: bool, as_json: bool) -> None:
-    with invocation(ENGINE, local=local) as (services, _), tempfile.TemporaryDirectory() as folder:
+def restore(flags: RestoreFlags) -> None:
+    with invocation(ENGINE, local=flags.local) as (services, _), tempfile.TemporaryDirectory() as folder:
         # Read through first, so that a bad line restores nothing; into a copy, since a pipe can be read only once.
         copy = Path(folder, "dump.jsonl")
-        read = write_dump(copy, read_dump(file))
+        read = write_dump(copy, read_dump(flags.file))
         added = services.manifest.append(read_dump(copy))
         others = "; the others were there" if added < read else ""
         sentence = f"Restored {added:,} of {counted(read, 'record', ',')}{others}"
-        print_result(as_json, {"manifest": {"read": read, "restored": added}}, [sentence])
+        print_result(flags.as_json, {"manifest": {"read": read, "restored": added}}, [sentence])

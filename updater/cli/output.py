@@ -11,6 +11,10 @@ from updater.status.plain_text import printable
 
 
 def print_lines(*lines: str) -> None:
+    print_each(lines)
+
+
+def print_each(lines: Iterable[str]) -> None:
     for text in lines:
         print(printable(text))
 
@@ -32,12 +36,11 @@ def print_result(as_json: bool, value: object, lines: Iterable[str]) -> None:
     if as_json:
         print_json(value)
     else:
-        print_lines(*lines)
+        print_each(lines)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for text in table(header, rows):
-        print(text)
+    print_each(table(header, rows))
 
 
 def line(label: str, text: str) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,8 +13,9 @@ import typer
 
 from updater.cases.acceptances import Acceptances
 from updater.cases.case import Fault
+from updater.cli.main import RepairFlags, TargetFlags
 from updater.cli.output import labelled, line, print_result, table
-from updater.cli.targets import Outcome, Targets, open_target, run_each
+from updater.cli.targets import Outcome, connect, open_target, run_each
 from updater.cli.wiring import ENGINE, flag_problems, one_off
 from updater.compare import pipeline
 from updater.compare.profile import Profile
@@ -29,7 +30,7 @@ from updater.repair.run import Options, Repair, RepairResult
 from updater.search.engine import EngineError
 from updater.services import Services
 from updater.settings import Settings, parsers
-from updater.status.health import has_gaps
+from updater.status.gaps import has_gaps
 
 log = logging.getLogger("updater.repair")
 
@@ -51,62 +52,60 @@ _SKIPS = {
 }
 
 
-def repair(
-    targets: Targets,
-    options: Options,
-    *,
-    command: str | None,
-    url: str | None,
-    undo_path: Path | None,
-    local: bool,
-    as_json: bool,
-) -> None:
-    with targets.connect(local) as (services, progress):
-        settings = services.settings
+def repair(flags: RepairFlags) -> None:
+    if flags.undo:
+        raise typer.Exit(_undo(flags, flags.undo))
+    with connect(flags) as (services, progress):
         # A route that a flag names wins over the variables.
-        if command is not None or url is not None or options.write:
-            settings = settings.model_copy(update={"repair_command": command or "", "repair_url": url or ""})
-        if problems := [
-            *_problems(options, settings, undo_path),
-            *flag_problems("--command", command, parsers.command),
-            *flag_problems("--url", url, parsers.exact_http_url),
-        ]:
+        if flags.command is not None or flags.url is not None or flags.write:
+            routes = {"repair_command": flags.command or "", "repair_url": flags.url or ""}
+            services.settings = services.settings.model_copy(update=routes)
+        if problems := list(_problems(flags, services.settings)):
             raise UsageError(*problems)
-        options = replace(options, delete=options.delete or settings.repair_delete)
-        undo_file = writes.UndoFile(undo_path or _new_undo_path())
-        if options.apply and options.write:
+        options = Options(
+            causes=frozenset(flags.causes or ()),
+            ids=frozenset(flags.ids or ()),
+            apply=flags.apply,
+            write=flags.write,
+            partial=flags.partial,
+            delete=flags.delete or services.settings.repair_delete,
+            max_deletes=flags.max_deletes,
+            wait_seconds=flags.wait,
+        )
+        undo_file = writes.UndoFile(flags.undo_file or _new_undo_path())
+        if flags.apply and flags.write:
             undo_file.check()
-        work = partial(_repair_one, services, progress, settings, options, undo_file)
-        raise typer.Exit(run_each(targets, work, settings, progress, as_json=as_json))
+        work = partial(_repair_one, services, progress, options, undo_file)
+        raise typer.Exit(run_each(flags, work, services.settings, progress))
 
 
-def _problems(options: Options, settings: Settings, undo_path: Path | None) -> Iterator[str]:
-    routes = sum(map(bool, (settings.repair_command, settings.repair_url, options.write)))
-    if routes > 1 or (options.apply and not routes):
+def _problems(flags: RepairFlags, settings: Settings) -> Iterator[str]:
+    routes = sum(map(bool, (settings.repair_command, settings.repair_url, flags.write)))
+    if routes > 1 or (flags.apply and not routes):
         yield "Give exactly one route: --command, --url (or REPAIR_COMMAND, REPAIR_URL), or --write"
-    if (options.partial or undo_path) and not options.write:
+    if (flags.partial or flags.undo_file) and not flags.write:
         yield "--partial and --undo-file are only for --write"
-    if not options.wait_seconds >= 0:
+    if not flags.wait >= 0:
         yield "--wait is not a number of seconds"
+    yield from flag_problems("--command", flags.command, parsers.command)
+    yield from flag_problems("--url", flags.url, parsers.exact_http_url)
 
 
-def undo(path: Path, *, is_alone: bool, local: bool, as_json: bool) -> None:
-    problem = "--undo takes only its file, which names the documents; leave out the other options"
-    with one_off(ENGINE, problems=[] if is_alone else [problem], index="", local=local) as (services, progress):
+def _undo(flags: RepairFlags, path: Path) -> int:
+    problems = []
+    has_target = any(getattr(flags, each.name) != each.default for each in fields(TargetFlags) if not each.kw_only)
+    if has_target or flags.causes or flags.ids or flags.command or flags.url or flags.write or flags.undo_file:
+        problems.append("--undo takes only its file, which names the documents; leave out the other options")
+    with one_off(ENGINE, problems=problems, index="", local=flags.local) as (services, progress):
         counts = writes.undo(services.engine, path, progress)
     result = RepairResult("undone", counts.total(), counts.pop("restored", 0), 0, dict(counts), str(path))
     summary = line("Undone", f"{result.repaired:,} of {result.planned:,} put back")
-    print_result(as_json, {"repair": result}, [summary, *_skipped(result)])
-    raise typer.Exit(1 if "rejected" in counts else 0)
+    print_result(flags.as_json, {"repair": result}, [summary, *_skipped(result)])
+    return 1 if "rejected" in counts else 0
 
 
 def _repair_one(
-    services: Services,
-    progress: Progress,
-    settings: Settings,
-    options: Options,
-    undo_file: writes.UndoFile,
-    profile: Profile,
+    services: Services, progress: Progress, options: Options, undo_file: writes.UndoFile, profile: Profile
 ) -> Outcome:
     if options.write and profile.dataset.format != "none":
         raise UsageError(
@@ -116,9 +115,9 @@ def _repair_one(
     with open_target(profile, services, progress) as sides, contextlib.ExitStack() as files:
         route: Route | None
         if options.write:
-            route = DirectRoute(sides, services.engine, settings, undo_file, partial=options.partial)
+            route = DirectRoute(sides, services.engine, services.settings, undo_file, partial=options.partial)
         else:
-            route = application_route(sides, settings)
+            route = application_route(sides, services.settings)
         work = Repair(sides, services.engine, options, progress, files)
         accepted = None if profile.is_one_off else _acceptances(services, profile, options)
         with pipeline.compare(sides, progress, previous=accepted.causes() if accepted else None) as comparison:

@@ -10,7 +10,8 @@ import typer
 from updater.causes.cause import PRESENCE
 from updater.cli import wiring
 from updater.cli.causes import no_cases, warn_of_lost_cases
-from updater.cli.output import heading, line, print_json_array, print_lines, print_result, print_table, table
+from updater.cli.main import CheckFlags, ExplainFlags, StatusFlags, UnsyncFlags
+from updater.cli.output import heading, line, print_each, print_json_array, print_result, table
 from updater.cli.summaries import describe_completion, describe_status
 from updater.cli.wiring import DATABASE, ENGINE, EXPORT, REDIS, ROLLS, invocation
 from updater.compare.profile import Profile
@@ -30,25 +31,27 @@ from updater.words import Words, counted
 _MAX_VALUE_LENGTH = 80
 
 
-def status(*, local: bool, as_json: bool, check: bool) -> None:
-    with invocation(ENGINE, local=local, quick=True) as (services, _):
+def status(flags: StatusFlags) -> None:
+    with invocation(ENGINE, local=flags.local, quick=True) as (services, _):
         snapshot = SnapshotReader(services).read()
         found = status_of(snapshot)
-        print_result(as_json, found, describe_status(found))
+        print_result(flags.as_json, found, describe_status(found))
         if snapshot.unreadable:
             raise snapshot.unreadable
-    if check and found.health != "ok":
+    if flags.check and found.health != "ok":
         raise typer.Exit(ServiceError.exit_code if found.health == "failing" else UNSYNC_EXIT_CODE)
 
 
-def unsync(wanted: Filter, *, limit: int | None, output_format: str, local: bool) -> None:
-    with invocation(REDIS, ROLLS, local=local, quick=True) as (services, _):
+def unsync(flags: UnsyncFlags) -> None:
+    wanted = Filter(flags.field, flags.reason, flags.state, flags.search, flags.cause)
+    output_format, limit = "json" if flags.as_json else flags.format, flags.limit
+    with invocation(REDIS, ROLLS, local=flags.local, quick=True) as (services, _):
         cases = read_cases(services)
         if problems := list(_filter_problems(wanted, cases, services.profile)):
             raise UsageError(*problems)
         found = records.list_unsync(services, wanted)
         if output_format == "table":
-            _print_unsync(services, cases, wanted, found, limit)
+            print_each(_describe_unsync(services, cases, wanted, found, limit))
             return
         warn_of_lost_cases(cases)
         if output_format == "json":
@@ -66,30 +69,30 @@ def _filter_problems(wanted: Filter, cases: CaseState, profile: Profile) -> Iter
         yield f"No open case has the cause {wanted.cause!r}; `updater causes` lists the causes with their ids."
 
 
-def _print_unsync(
+def _describe_unsync(
     services: Services, cases: CaseState, wanted: Filter, found: Iterator[Unsync], limit: int | None
-) -> None:
+) -> Iterator[str]:
     profile, words = services.profile, services.profile.words
     first = next(found, None)
     with services.explaining_redis():
         # Otherwise the records that merely contain an id would pass for the answer about it.
         if (key := records.exact_key(profile, wanted)) is not None and services.cases.case(key) is None:
-            print_lines(f"No case has the id {profile.label(key)}. `updater explain ID` looks up any {words.one}.")
+            yield f"No case has the id {profile.label(key)}. `updater explain ID` looks up any {words.one}."
     if first:
         entries = chain([first], found)
-        print_unsync_table(islice(entries, limit), words)
-        print_lines("", *(["There are more; raise --limit to see them."] if next(entries, None) else []))
+        yield from unsync_table(islice(entries, limit), words)
+        yield from ("", "There are more; raise --limit to see them.") if next(entries, None) else ("",)
     if roll := progress_of(cases):
         if not first:
-            print_lines(f"No unsync {words.many}{'' if wanted == Filter() else ' match'}.")
-        print_lines(f"Roll {roll['rollId']} is {_healing(roll)}", *notes_of(cases, words))
+            yield f"No unsync {words.many}{'' if wanted == Filter() else ' match'}."
+        yield from (f"Roll {roll['rollId']} is {_healing(roll)}", *notes_of(cases, words))
     elif not first or cases.has_lost_keys:
-        print_lines(no_cases(cases))
+        yield no_cases(cases)
 
 
-def print_unsync_table(entries: Iterator[Unsync], words: Words) -> None:
+def unsync_table(entries: Iterator[Unsync], words: Words) -> Iterator[str]:
     header = (heading(words.one), "Reason", "State", "Since", "Row changed", "Field", "Database", heading(words.mirror))
-    print_table(header, _table_rows(entries))
+    return table(header, _table_rows(entries))
 
 
 def _table_rows(entries: Iterator[Unsync]) -> Iterator[Sequence[str]]:
@@ -116,10 +119,10 @@ def _healing(roll: Json) -> str:
     return describe_completion(roll["state"], roll["completion"], roll["trend"], roll["accepted"])
 
 
-def explain(record_id: str, *, local: bool, as_json: bool) -> None:
-    with invocation(ENGINE, REDIS, DATABASE, ROLLS, local=local, quick=True) as (services, _):
-        found = records.explain(services, services.profile.parse_key(record_id))
-        print_result(as_json, found, _describe_record(found, services.profile))
+def explain(flags: ExplainFlags) -> None:
+    with invocation(ENGINE, REDIS, DATABASE, ROLLS, local=flags.local, quick=True) as (services, _):
+        found = records.explain(services, services.profile.parse_key(flags.record_id))
+        print_result(flags.as_json, found, _describe_record(found, services.profile))
 
 
 def _describe_record(found: Explanation, profile: Profile) -> Iterator[str]:
@@ -176,16 +179,16 @@ def _history(found: Explanation, profile: Profile) -> Iterator[str]:
         yield line("History", "goes further back in the logs")
 
 
-def check(*, local: bool, as_json: bool, notify: bool) -> None:
-    reading = wiring.read_environment(local=local)
+def check(flags: CheckFlags) -> None:
+    reading = wiring.read_environment(local=flags.local)
     with wiring.reporting(reading.settings) as progress:
         dataset = wiring.check_needs(reading, (ENGINE, EXPORT, REDIS, DATABASE))
         checks = [Check("settings", False, problem, UsageError.exit_code) for problem in reading.problems]
         checks = checks or [Check("settings", True, f"valid: {', '.join(sorted(set(reading.variable_of.values())))}")]
         settings = reading.settings if dataset else reading.settings.model_copy(update={EXPORT: ""})
-        with wiring.connected(settings, progress, local=local, quick=True) as services:
-            checks += [*run_checks(services), *check_channels(settings, notify)]
-        print_result(as_json, checks, (f"{_mark(each):<7}{each.name:<15}{each.message}" for each in checks))
+        with wiring.connected(settings, progress, local=flags.local, quick=True) as services:
+            checks += [*run_checks(services), *check_channels(settings, flags.notify)]
+        print_result(flags.as_json, checks, (f"{_mark(each):<7}{each.name:<15}{each.message}" for each in checks))
         codes = {each.exit_code for each in checks}
         raise typer.Exit(next((code for code in (2, 1, 3) if code in codes), 0))
 

@@ -1,19 +1,20 @@
 """Results in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from updater.cli.output import line
+from updater.cli.roll_summary import describe_causes, describe_counts, describe_roll
 from updater.clock import HOUR
 from updater.compare.results import CauseCount, RollResult
 from updater.jobs.monitor import CycleResult
 from updater.jobs.runner import Report
 from updater.load.result import LoadResult
-from updater.status.drift import has_no_verdicts
-from updater.status.health import HealthDetail, gaps
-from updater.status.report import Status, Unavailable, only_accepted, percent, roll_notes, top_causes
+from updater.status.gaps import gaps, has_no_verdicts
+from updater.status.health import HealthDetail
+from updater.status.report import Status, Unavailable, only_accepted, percent
 from updater.words import Words, counted
 
 _MAX_SHARES = 6
@@ -67,43 +68,6 @@ def describe_health(health: str, detail: HealthDetail) -> Iterator[str]:
     yield from (line("", sentence) for sentence in (detail.cause, detail.remedy) if sentence)
 
 
-def describe_roll(
-    roll: RollResult, causes: Sequence[CauseCount], words: Words, *, one_off: bool = False
-) -> Iterator[str]:
-    """A comparison that is `one_off` has no number, and no roll before it."""
-    name = "Compared" if one_off else f"Roll {roll.roll_id}"
-    yield from _found(roll, name, words)
-    if not one_off and (roll.previous_unsync is not None or roll.new or roll.healed):
-        yield line("Change", f"{roll.unsync:,} unsync: {roll.healed:,} healed, {roll.new:,} new; {_trend(roll)}")
-    for headline, cause, _ in gaps(roll, words, "The comparison" if one_off else name):
-        yield line("Unverified", f"{headline}. {cause}")
-    yield from (line("Note", note) for note in roll_notes(msgspec.structs.replace(roll, too_large=0), words))
-    yield from _describe_causes(causes)
-
-
-def _found(roll: RollResult, name: str, words: Words) -> Iterator[str]:
-    totals = f"{roll.analyzed:,} analyzed: {roll.sync:,} sync, {roll.pending:,} pending, {roll.unsync:,} unsync"
-    yield line(name, totals + (f", {roll.accepted:,} accepted" if roll.accepted else ""))
-    if roll.unsync:
-        fields, mirror = _by_field(roll.fields), words.mirror
-        different = f"{roll.different:,} different" + (f" ({fields})" if fields else "")
-        yield line("Unsync", f"{different}, {roll.missing:,} missing from {mirror}, {roll.extra:,} extra in {mirror}")
-    if roll.duplicates:
-        yield line("Keys", f"the query gives {counted(roll.duplicates, 'key', ',')} more than once")
-    if unverified := _by_field(roll.unverified):
-        yield line("Unverified", f"open cases whose wrong field could not be compared: {unverified}")
-
-
-def _describe_causes(causes: Sequence[CauseCount]) -> Iterator[str]:
-    """The top few, and how many more there are."""
-    shown = top_causes(causes)
-    for position, cause in enumerate(shown):
-        share = "all" if cause.accepted == cause.count else f"{cause.accepted:,}"
-        yield line("" if position else "Causes", cause.summary + (f" ({share} accepted)" if cause.accepted else ""))
-    if more := len(causes) - len(shown):
-        yield line("", f"and {counted(more, 'more cause', ',')}")
-
-
 def describe_completion(
     state: str, shares: Mapping[str, float], trend: str | None, accepted: Mapping[str, int] = {}
 ) -> str:
@@ -120,16 +84,6 @@ def describe_completion(
         healed += ", all others 100%" if named else "all fields 100%"
     # `converging` only means that differences remain, which would read as good news while they grow.
     return f"growing; healed since: {healed}" if (state, trend) == ("converging", "growing") else f"{state}: {healed}"
-
-
-def _trend(roll: RollResult) -> str:
-    if roll.previous_unsync is None:
-        return "this is the first roll"
-    return f"drift is {roll.trend} (the roll before found {roll.previous_unsync:,})"
-
-
-def _by_field(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{field} {count:,}" for field, count in counts.items() if count)
 
 
 def _live(status: Status) -> str:
@@ -153,14 +107,14 @@ def _rolls_in(status: Status) -> Iterator[str]:
     if stored := status.last_roll:
         roll = msgspec.convert(stored, RollResult)
         name = f"Roll {roll.roll_id}"
-        yield from _found(roll, name, status.words)
+        yield from describe_counts(roll, name, status.words)
         yield line("Ended", stored["timestamp"])
         if status.counts_explained not in (None, status.health_detail.cause):
             yield line("", str(status.counts_explained))
         for headline, cause, _ in gaps(roll, status.words, name):
             yield from [line("Unverified", f"{headline}. {cause}")] if headline != status.health_detail.headline else ()
         yield from (line("Note", note) for note in status.notes)
-        yield from _describe_causes(msgspec.convert(stored["causes"], list[CauseCount]))
+        yield from describe_causes(msgspec.convert(stored["causes"], list[CauseCount]))
         if now and not has_no_verdicts(roll):
             shares = {each.field: each.share or 0 for each in status.healing}
             yield line(

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from updater.cli.main import TargetFlags
 from updater.cli.output import line, print_json, print_lines, print_result
 from updater.cli.wiring import DATABASE, ENGINE, flag_problems, one_off
 from updater.compare.profile import Profile, no_rolls
@@ -37,70 +38,57 @@ class Outcome(NamedTuple):
     exit_code: int
 
 
-@dataclass(frozen=True)
-class Targets:
-    folders: Sequence[Path] | None = None
-    table: str | None = None
-    query: Path | None = None
-    where: str | None = None
-    index: str | None = None
-    keys: Sequence[str] | None = None
-    id_separator: str | None = None
-    ignored: Sequence[str] | None = None
-    shared_columns: bool = False
-    lag_seconds: float | None = None
-    overrides: Sequence[str] | None = None
-    export: str | None = None
+def connect(flags: TargetFlags) -> contextlib.AbstractContextManager[tuple[Services, Progress]]:
+    needs = [DATABASE] if flags.export else [DATABASE, ENGINE]
+    return one_off(*needs, problems=_problems(flags), index=flags.index or "", local=flags.local)
 
-    def connect(self, local: bool) -> contextlib.AbstractContextManager[tuple[Services, Progress]]:
-        needs = [DATABASE] if self.export else [DATABASE, ENGINE]
-        return one_off(*needs, problems=self._problems(), index=self.index or "", local=local)
 
-    def _problems(self) -> Iterator[str]:
-        if sum(map(bool, (self.folders, self.table, self.query))) != 1:
-            yield "Give either --table NAME or --query FILE, or else dataset folders"
-        if self.index and self.export:
-            yield "Give either --index NAME or --export FILE"
-        if self.lag_seconds is not None and not self.lag_seconds >= 0:
-            yield "--lag is not a number of seconds"
-        yield from flag_problems("--index", self.index or None, parsers.read_only_index)
-        yield from flag_problems("--export", self.export, parsers.export_source)
+def _problems(flags: TargetFlags) -> Iterator[str]:
+    if sum(map(bool, (flags.folders, flags.table, flags.query))) != 1:
+        yield "Give either --table NAME or --query FILE, or else dataset folders"
+    if flags.index and flags.export:
+        yield "Give either --index NAME or --export FILE"
+    if flags.lag is not None and not flags.lag >= 0:
+        yield "--lag is not a number of seconds"
+    yield from flag_problems("--index", flags.index or None, parsers.read_only_index)
+    yield from flag_problems("--export", flags.export, parsers.export_source)
 
-    def profile(self, folder: Path | None, settings: Settings) -> Profile:
-        """Flags win over the dataset's files."""
-        dataset = read_dataset(folder, self.overrides or ())
-        index = self.index or (settings.es_alias if folder else "") or dataset.index or (dataset.name if folder else "")
-        if not (index or self.export):
-            raise UsageError("Give either --index NAME or --export FILE")
-        profile = profile_for(settings.model_copy(update={"es_index": dataset.name, "es_alias": index}), dataset)
-        source = profile.source
-        if folder and not source.select:
-            raise UsageError(no_rolls(dataset.name))
-        if self.query:
-            source = replace(source, select=read_sql(self.query, "--query"))
-        if self.keys or not source.keys:
-            source = replace(source, keys=source.keys if source.id_texts else self.keys or (), keys_option="--key")
-        if self.ignored:
-            source = replace(source, ignored=[*source.ignored, *self.ignored], ignored_option="--ignore")
-        # Unlike a scheduled roll, this has no lag by default: only --lag or an explicit LAG_MINUTES gives one.
-        has_lag = folder and "gkm_lag_minutes" in settings.model_fields_set
-        source = replace(
-            source,
-            table=self.table or "",
-            where=" AND ".join(f"(\n{each}\n)" for each in (source.where, self.where) if each),
-            separator=source.separator if self.id_separator is None else self.id_separator,
-            lag_seconds=source.lag_seconds if self.lag_seconds is None and has_lag else self.lag_seconds or 0,
-            advice=source.advice if folder else _FLAG_ADVICE,
-        )
-        return replace(
-            profile,
-            source=source,
-            words=replace(profile.words, mirror="the export") if self.export else profile.words,
-            is_loaded=profile.is_loaded and not (self.index or self.export),
-            export=self.export or "",
-            is_one_off=folder is None,
-            shared_columns=self.shared_columns,
-        )
+
+def _profile(flags: TargetFlags, folder: Path | None, settings: Settings) -> Profile:
+    """Flags win over the dataset's files."""
+    dataset = read_dataset(folder, flags.overrides or ())
+    index = flags.index or (settings.es_alias if folder else "") or dataset.index or (dataset.name if folder else "")
+    if not (index or flags.export):
+        raise UsageError("Give either --index NAME or --export FILE")
+    profile = profile_for(settings.model_copy(update={"es_index": dataset.name, "es_alias": index}), dataset)
+    source = profile.source
+    if folder and not source.select:
+        raise UsageError(no_rolls(dataset.name))
+    if flags.query:
+        source = replace(source, select=read_sql(flags.query, "--query"))
+    if flags.key or not source.keys:
+        source = replace(source, keys=source.keys if source.id_texts else flags.key or (), keys_option="--key")
+    if flags.ignore:
+        source = replace(source, ignored=[*source.ignored, *flags.ignore], ignored_option="--ignore")
+    # Unlike a scheduled roll, this has no lag by default: only --lag or an explicit LAG_MINUTES gives one.
+    has_lag = folder and "gkm_lag_minutes" in settings.model_fields_set
+    source = replace(
+        source,
+        table=flags.table or "",
+        where=" AND ".join(f"(\n{each}\n)" for each in (source.where, flags.where) if each),
+        separator=source.separator if flags.id_separator is None else flags.id_separator,
+        lag_seconds=source.lag_seconds if flags.lag is None and has_lag else flags.lag or 0,
+        advice=source.advice if folder else _FLAG_ADVICE,
+    )
+    return replace(
+        profile,
+        source=source,
+        words=replace(profile.words, mirror="the export") if flags.export else profile.words,
+        is_loaded=profile.is_loaded and not (flags.index or flags.export),
+        export=flags.export or "",
+        is_one_off=folder is None,
+        shared_columns=flags.shared_columns,
+    )
 
 
 @contextlib.contextmanager
@@ -109,21 +97,19 @@ def open_target(profile: Profile, services: Services, progress: Progress) -> Ite
         yield replace(sides, needs_common_id=True)
 
 
-def run_each(
-    targets: Targets, work: Callable[[Profile], Outcome], settings: Settings, progress: Progress, *, as_json: bool
-) -> int:
+def run_each(flags: TargetFlags, work: Callable[[Profile], Outcome], settings: Settings, progress: Progress) -> int:
     """Prints each target's outcome, and returns the exit code. A folder that fails does not stop the others."""
 
     def outcome_of(folder: Path | None) -> Outcome:
         try:
-            return work(targets.profile(folder, settings))
+            return work(_profile(flags, folder, settings))
         finally:
             progress.end()
 
-    folders = targets.folders or ()
+    folders = flags.folders or ()
     if len(folders) <= 1:
         outcome = outcome_of(folders[0] if folders else None)
-        print_result(as_json, outcome.json, outcome.lines)
+        print_result(flags.as_json, outcome.json, outcome.lines)
         return outcome.exit_code
     names = [folder.resolve().name for folder in folders]
     datasets: dict[str, Any] = {}
@@ -135,9 +121,9 @@ def run_each(
             log_failure(log, error)
             outcome = Outcome({"errors": str(error).split("\n")}, [line("Failed", str(error))], error.exit_code)
         datasets[name] = outcome.json | {"exitCode": outcome.exit_code}
-        if not as_json:
+        if not flags.as_json:
             print_lines(line("Dataset", name), *outcome.lines, "")
-    if as_json:
+    if flags.as_json:
         print_json({"datasets": datasets})
     # A failure's exit code goes before a difference's.
     return min({each["exitCode"] for each in datasets.values()} - {0}, default=0)

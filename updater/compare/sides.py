@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from updater.background import read_ahead
 from updater.clock import HOUR
-from updater.compare.export_mirror import ExportMirror
 from updater.compare.index_mirror import IndexMirror
 from updater.compare.mirror import Lookup, Mirror
 from updater.compare.profile import Profile
@@ -16,7 +15,6 @@ from updater.compare.rules import RecordDiff, Rules, build_rules
 from updater.database.connection import Connection
 from updater.database.query import Query, describe
 from updater.database.table import Table
-from updater.exports.fetching import fetch_export
 from updater.progress import Progress
 from updater.search.aliases import Index, read_alias
 from updater.search.engine import Engine
@@ -76,6 +74,10 @@ def open_sides(
                 engine, live.name if live else profile.index, profile.dataset.filter, is_moving=not live
             )
         else:
+            # Imported here, since comparing with an index needs none of the exports' readers.
+            from updater.compare.export_mirror import ExportMirror
+            from updater.exports.fetching import fetch_export
+
             mirror = export = opened.enter_context(contextlib.closing(ExportMirror()))
             source = settings.model_copy(update={"export_source": profile.export})
             with fetch_export(source, None, progress or Progress()) as download:

@@ -45,6 +45,12 @@ class Planted:
         """With the record's rank among those of its fault."""
         return {each: (fault, rank) for fault, ids in self.faults.items() for rank, each in enumerate(ids)}
 
+    def verdicts(self) -> dict[str, tuple[str, tuple[str, ...]]]:
+        """By record id: the verdict and the differing fields."""
+        wanted = {each: ("different", fields) for each, fields in self.different.items()}
+        wanted |= dict.fromkeys(self.missing, ("missing", ())) | dict.fromkeys(self.extra, ("extra", ()))
+        return {str(each): verdict for each, verdict in wanted.items()}
+
 
 def id_at(position: int) -> int:
     return position + 1 + position // IDS_BETWEEN_GAPS

@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import msgspec
 
 from updater.compare.results import RollResult
 from updater.demo.data import fill_geokrety
@@ -17,7 +19,6 @@ from updater.demo.drift import Fault, Planted, plan_faults
 from updater.demo.geokrety import GEOKRETY_FAULTS
 from updater.demo.products import EXAMPLES_FOLDER, PRODUCT_FAULTS, fill_products
 from updater.errors import UNSYNC_EXIT_CODE, UpdaterError
-from updater.exports.datasets import find_dataset
 from updater.jobs.accepting import accept_cause
 from updater.jobs.order import Order
 from updater.jobs.runner import Report, Runner
@@ -37,9 +38,6 @@ _MIN_CAUSE_SIZE = 12
 # A stray difference can fit a pattern by chance.
 _MIN_SHARE_NAMED = 0.9
 
-# By record id: the verdict and the differing fields.
-_Verdicts = dict[str, tuple[str, tuple[str, ...]]]
-
 
 @dataclass(frozen=True)
 class Example:
@@ -53,7 +51,7 @@ class Example:
     acceptance: str
     next_steps: Sequence[str]
     # Set if `updater compare` can check it with no dataset folder.
-    table: str | None = None
+    table: str = ""
 
 
 EXAMPLES = {
@@ -93,24 +91,27 @@ EXAMPLES = {
 }
 
 
-@dataclass(frozen=True)
-class FaultCheck:
-    """`named` is how many of the fault's differences the roll put under a cause of the right kind."""
+class FaultCheck(msgspec.Struct):
+    """`found` is how many of the fault's differences the roll put under a cause of the right kind."""
 
-    fault: Fault
+    story: str
+    kind: str
+    field: str
     planted: int
-    named: int
-
-    @property
-    def is_checked(self) -> bool:
-        return self.planted >= _MIN_CAUSE_SIZE
-
-    @property
-    def has_failed(self) -> bool:
-        return self.is_checked and self.named < self.planted * _MIN_SHARE_NAMED
+    found: int
+    checked: bool
 
 
-@dataclass(frozen=True)
+class CommandRun(msgspec.Struct):
+    command: str
+    output: str
+    exact: bool
+
+    def transcript(self) -> list[str]:
+        return [f"$ {self.command}", *self.output.splitlines()]
+
+
+@dataclass
 class CheckedRoll:
     report: Report
     roll: RollResult
@@ -119,13 +120,8 @@ class CheckedRoll:
     # Whether Redis and the shipped logs hold what was planted and nothing else, under the right causes.
     is_exact: bool
     faults: Sequence[FaultCheck]
-
-
-@dataclass(frozen=True)
-class CommandRun:
-    command: str
-    output: str
-    is_right: bool
+    # The commands that followed it, by their names in --json.
+    runs: dict[str, CommandRun] = field(default_factory=dict)
 
 
 @dataclass
@@ -134,57 +130,55 @@ class Sandbox:
     size: int
     progress: Progress
     example: Example
+    export: Path
     generation: int = 0
-
-    @property
-    def export(self) -> Path:
-        return Path(self.services.settings.export_source)
-
-    def runner(self, progress: Progress) -> Runner:
-        settings = self.services.settings
-        return Runner(self.services, find_dataset(settings.es_index, settings.mappings_dir), progress)
 
     def roll(self, drift: float, scales: Mapping[str, float]) -> CheckedRoll:
         """Plants the next drift, then runs the job. `scales` multiplies the size of the faults of some kinds."""
         planted = self._plant(drift, scales)
-        report, started, runner = Report(), time.monotonic(), self.runner(self.progress)
-        with runner.shipping_logs():
+        report, started = Report(), time.monotonic()
+        with self._runner() as runner:
             runner.run(Order(LoadOptions(), roll=True), report)
         seconds = time.monotonic() - started
         if not isinstance(roll := report.roll, RollResult):
             raise UpdaterError("The demo's job did not get as far as a roll; see the messages above.")
         cases = {each.record_id: each for each in list_unsync(self.services, Filter()) if each.roll_id == roll.roll_id}
         faults = _check_faults(planted, cases, report)
-        is_exact = self._found_exactly(planted, cases, roll) and not any(each.has_failed for each in faults)
-        return CheckedRoll(report, roll, planted, seconds, is_exact, faults)
+        has_causes = all(each.found >= each.planted * _MIN_SHARE_NAMED for each in faults if each.checked)
+        return CheckedRoll(report, roll, planted, seconds, self._found_all(planted, cases, roll) and has_causes, faults)
 
     def heal(self, drift: float, scales: Mapping[str, float]) -> None:
         """The mirror mends part of the last roll's drift, and the monitor sees that."""
         self._plant(drift, scales)
-        runner = self.runner(self.progress)
-        with runner.shipping_logs():
+        with self._runner() as runner:
             runner.monitor(Report())
 
     def accept(self, cause_id: str, reason: str) -> None:
-        runner = self.runner(self.progress)
-        with runner.shipping_logs():
+        with self._runner() as runner:
             runner.when_free(lambda job: accept_cause(job, cause_id, reason, None))
 
-    def compare(self, table: str, planted: Planted) -> CommandRun:
+    def compare_and_repair(self, result: CheckedRoll) -> None:
+        """Adds the commands to `result`. Only drift that both the roll and `compare` found exactly is repaired."""
         out = self.export.with_name("differences.jsonl")
-        run = self._command("compare", table, "--out", out.name)
+        compared = result.runs["compare"] = self._command("compare", "--out", out.name)
         lines = map(json.loads, out.read_bytes().splitlines())
         found = {line["recordId"]: (line["reason"], tuple(line["unsyncFields"])) for line in lines}
-        return replace(run, is_right=found == _verdicts(planted))
+        compared.exact = found == result.planted.verdicts()
+        result.is_exact &= compared.exact
+        if result.is_exact:
+            result.runs["repair"] = self._command("repair", "--apply", "--write", "--delete")
+            result.runs["compareAfterRepair"] = self._command("compare")
 
-    def repair(self, table: str) -> list[CommandRun]:
-        """Repairs the index, and compares it once more."""
-        return [self._command("repair", table, "--apply", "--write", "--delete"), self._command("compare", table)]
+    @contextlib.contextmanager
+    def _runner(self) -> Iterator[Runner]:
+        runner = Runner(self.services, self.services.profile.dataset, self.progress)
+        with runner.shipping_logs():
+            yield runner
 
-    def _command(self, name: str, table: str, *options: str) -> CommandRun:
+    def _command(self, name: str, *options: str) -> CommandRun:
         """Runs it as a user would, in a process that has none of the operator's settings."""
         settings = self.services.settings
-        arguments = [name, "--table", table, "--index", settings.alias, *options]
+        arguments = [name, "--table", self.example.table, "--index", settings.alias, *options]
         variables = {"DATABASE_URL": settings.database_url, "ES_HOST": settings.es_host[0]}
         variables |= {key: value for key, value in os.environ.items() if key.startswith("PYTHON")}
         self.progress.begin(f"Running updater {name}")
@@ -212,18 +206,12 @@ class Sandbox:
         self.generation += 1
         return planted
 
-    def _found_exactly(self, planted: Planted, cases: Mapping[str, Unsync], roll: RollResult) -> bool:
+    def _found_all(self, planted: Planted, cases: Mapping[str, Unsync], roll: RollResult) -> bool:
         found = {record_id: (case.reason, case.unsync_fields) for record_id, case in cases.items()}
         of_roll = [{"terms": {"event.action": ["unsync", "accepted"]}}, {"term": {"rollId": roll.roll_id}}]
         stream = stream_name(self.services.settings.environment)
         logged = self.services.engine.call("POST", f"/{stream}/_count", {"query": {"bool": {"filter": of_roll}}})
-        return found == _verdicts(planted) and logged["count"] == len(found) and roll.pending == len(planted.pending)
-
-
-def _verdicts(planted: Planted) -> _Verdicts:
-    wanted = {each: ("different", fields) for each, fields in planted.different.items()}
-    wanted |= dict.fromkeys(planted.missing, ("missing", ())) | dict.fromkeys(planted.extra, ("extra", ()))
-    return {str(each): verdict for each, verdict in wanted.items()}
+        return found == planted.verdicts() and logged["count"] == len(found) and roll.pending == len(planted.pending)
 
 
 def _check_faults(planted: Planted, cases: Mapping[str, Unsync], report: Report) -> list[FaultCheck]:
@@ -232,7 +220,9 @@ def _check_faults(planted: Planted, cases: Mapping[str, Unsync], report: Report)
     for fault, ids in planted.faults.items():
         if fault.verdict != "pending" and ids:
             causes = (cases[each].causes.get(fault.field, "") for each in map(str, ids) if each in cases)
-            checks.append(FaultCheck(fault, len(ids), sum(kinds.get(cause) == fault.kind for cause in causes)))
+            found = sum(kinds.get(cause) == fault.kind for cause in causes)
+            is_checked = len(ids) >= _MIN_CAUSE_SIZE
+            checks.append(FaultCheck(fault.story, fault.kind, fault.field, len(ids), found, is_checked))
     return sorted(checks, key=lambda check: -check.planted)
 
 
@@ -242,4 +232,4 @@ def open_sandbox(size: int, progress: Progress, example: Example) -> Iterator[Sa
         servers = {"es_host": (stack.es_url,), "redis_url": stack.redis_url, "database_url": stack.database_url}
         settings = SETTINGS.model_copy(update={**servers, "export_source": f"{folder}/export.xml", **example.settings})
         with contextlib.closing(Services(settings)) as services:
-            yield Sandbox(services, size, progress, example)
+            yield Sandbox(services, size, progress, example, Path(settings.export_source))

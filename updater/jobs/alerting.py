@@ -6,8 +6,8 @@ from updater.errors import ServiceError
 from updater.logs.lines import event
 from updater.services import Services
 from updater.status.alerts import DRIFT, FAILING, checked_alerts, firing
+from updater.status.gaps import top_causes
 from updater.status.notifying import Notifier, send_alerts
-from updater.status.report import top_causes
 from updater.status.snapshot import RecentFailures, Snapshot, SnapshotReader
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""What a run is asked to do. Light, so that the command line can make one before it imports the job."""
+"""What a run is asked to do."""
 
 from dataclasses import dataclass
 

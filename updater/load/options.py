@@ -1,4 +1,4 @@
-"""What the caller decides about one load. The command line imports this at its start, so it imports nothing slow."""
+"""What the caller decides about one load."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from updater.compare.results import FinishedRoll, RollResult
+from updater.compare.results import FinishedRoll
+from updater.status.gaps import has_no_verdicts
 
 # Counts always vary a little, so a rise is over once less than this share of the smallest alerting rise is left.
 _TOLERANCE = 0.1
@@ -69,11 +70,6 @@ def follow(
     if drift is None or cases is None or has_no_verdicts(rolls[-1].result):
         return drift
     return _between_rolls(drift, rolls[-1], share, cases, still_open, now)
-
-
-def has_no_verdicts(roll: RollResult) -> bool:
-    """Every row was pending, or there was nothing on either side."""
-    return not (roll.sync or roll.unsync or roll.accepted)
 
 
 def _after_roll(drift: Drift | None, roll: FinishedRoll, share: float, still_open: StillOpen | None) -> Drift:

@@ -7,8 +7,7 @@ from typing import Literal
 import msgspec
 
 from updater.clock import DAY, HOUR, MINUTE, iso
-from updater.compare.profile import Profile
-from updater.compare.results import FinishedRoll, RollResult
+from updater.compare.results import FinishedRoll
 from updater.cron import Cron
 from updater.database.connection import QueryFailed
 from updater.errors import ServiceError, UpdaterError
@@ -16,7 +15,8 @@ from updater.manifest.history import LOAD, MONITOR, ROLL, ROLLBACK
 from updater.search.engine import EngineError
 from updater.settings import Settings
 from updater.status.alerts import staleness
-from updater.status.drift import OpenCases, has_no_verdicts
+from updater.status.drift import OpenCases
+from updater.status.gaps import gaps
 from updater.status.snapshot import DATABASE, ENGINE, REDIS, EngineState, Failure, LiveIndex, Snapshot, TableCount
 from updater.words import Words, counted
 
@@ -28,8 +28,6 @@ _VARIABLES = {ENGINE: "ES_HOST", REDIS: "REDIS_URL", DATABASE: "DATABASE_URL"}
 _JOBS = {LOAD: ("load", "run"), ROLL: ("roll", "reconcile --force"), MONITOR: ("monitor cycle", "monitor")}
 # Covers the run itself and its retries. deploy/prometheus/rules.yml allows the same.
 _OVERDUE_SECONDS = 2 * HOUR
-# A roll proves too little when more than this share of its rows, and more than this many, were pending.
-_MAX_PENDING_SHARE, _MAX_PENDING = 0.1, 100
 _ROLL_NOW = "`updater reconcile --force` starts a roll now."
 _BUILD_AGAIN = "`updater run` builds the index again."
 
@@ -257,37 +255,6 @@ def _follows_table(snapshot: Snapshot, roll: FinishedRoll, table: TableCount, do
     # The table's count may be cached. Since then, the index may only have moved in the table's direction.
     since = documents_now - table.documents
     return min(0, within_lag) <= behind <= max(0, within_lag) and min(0, growth) <= since <= max(0, growth)
-
-
-def has_gaps(result: RollResult, profile: Profile) -> bool:
-    """Whether too much was left unjudged to call the mirror right. --shared-columns leaves fields out on purpose."""
-    if profile.shared_columns:
-        result = msgspec.structs.replace(result, not_compared=())
-    return any(gaps(result, profile.words))
-
-
-def gaps(result: RollResult, words: Words, name: str = "The comparison") -> Iterator[tuple[str, str, str]]:
-    """What a roll could not compare, each as a headline, a cause and a remedy."""
-    wait = "Wait for the next roll, or lower LAG_MINUTES."
-    if has_no_verdicts(result) and result.pending:
-        yield "Nothing could be compared yet", f"{name} found that every row had changed too recently to judge.", wait
-    elif has_no_verdicts(result) and not (result.too_large or result.null_keys):
-        cause = f"{name} found no {words.many} on either side."
-        yield "Nothing was compared", cause, "Check DATABASE_URL, the query and ES_ALIAS."
-    elif result.pending > max(_MAX_PENDING, _MAX_PENDING_SHARE * result.analyzed):
-        cause = f"{name} found that {result.pending:,} of {result.analyzed:,} rows had changed too recently to judge."
-        yield f"{result.pending:,} rows could not be compared yet", cause, wait
-    if left_out := result.not_compared:
-        cause = f"{name} left out {', '.join(left_out)}, which {words.mirror} does not give."
-        remedy = "Have that given again, or take it out of the compared fields."
-        yield f"{counted(len(left_out), 'field')} could not be compared", cause, remedy
-    if result.too_large:
-        cause = f"{name} met {words.counted(result.too_large)} over the size limit, which the log names."
-        remedy = "Make them smaller, or leave the large column or those rows out of the query."
-        yield f"{words.counted(result.too_large)} {_is(result.too_large)} too large to compare", cause, remedy
-    if result.null_keys:
-        headline = f"{counted(result.null_keys, 'row', ',')} could not be compared"
-        yield headline, f"{name} met NULL keys.", "Give those rows a key, or leave them out of the query."
 
 
 def _is(count: int) -> str:

@@ -8,19 +8,18 @@ from typing import Any
 import msgspec
 
 from updater.clock import iso
-from updater.compare.results import CauseCount, Completion, FinishedRoll, RollResult
+from updater.compare.results import Completion, FinishedRoll
 from updater.manifest.history import LOAD, ROLL
 from updater.manifest.records import Record
 from updater.services import Services
 from updater.status.alerts import Alert, firing
 from updater.status.drift import OpenCases
+from updater.status.gaps import roll_notes, top_causes
 from updater.status.health import HealthDetail, State, Trend, explain_counts, healed_since, health_of, trend_now
 from updater.status.snapshot import CaseState, EngineState, LiveIndex, Snapshot, finished_roll
 from updater.words import Words
 
 Json = dict[str, Any]
-
-_MAX_CAUSES = 5
 
 
 class Live(msgspec.Struct, rename="camel"):
@@ -199,16 +198,6 @@ def only_accepted(healing: Sequence[Healing]) -> dict[str, int]:
     return {each.field: each.accepted for each in healing if each.share is None}
 
 
-def roll_notes(result: RollResult, words: Words) -> list[str]:
-    """What a comparison did not check, and what else a reader of its counts should know."""
-    notes = list(result.notes)
-    if result.too_large:
-        notes.append(f"Too large to compare: {words.counted(result.too_large)}.")
-    if result.unchecked_fields:
-        notes.append(f"Not checked, since no column matches: {', '.join(result.unchecked_fields)}.")
-    return notes
-
-
 def notes_of(cases: CaseState, words: Words, *, of_live_index: bool = True) -> list[str]:
     """`of_live_index` is False once a later load has replaced the index that the roll compared."""
     notes = roll_notes(cases.roll.result, words) if cases.roll else []
@@ -236,11 +225,6 @@ def _notes(snapshot: Snapshot) -> list[str]:
 def percent(share: float) -> str:
     """Rounded down, so that 100% means all."""
     return f"{int(share * 100 + 1e-9)}%"
-
-
-def top_causes(causes: Sequence[CauseCount]) -> list[CauseCount]:
-    """Ordered by their unaccepted cases, so that known drift does not hide new drift."""
-    return sorted(causes, key=lambda cause: cause.accepted - cause.count)[:_MAX_CAUSES]
 
 
 def roll_history(services: Services, limit: int) -> list[Json]:
