@@ -1,11 +1,14 @@
-"""Turns the source into saved objects. Their ids are fixed, so that importing them again replaces them."""
+"""Turns the source into saved objects. Their ids are fixed, so that importing them again replaces them.
 
-from collections.abc import Iterable, Mapping
+An entry's keys are passed as arguments, so a key that no builder takes is an error.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from updater.kibana.subject import Bucket, Dashboard, DataView, Metric, Search, Subject, Visualization, read_source
+from updater.kibana.subject import Subject
 from updater.kibana.vis_state import Json, vis_state
 
 # Versions of each type's schema, not of Kibana. It upgrades an old one on import, and refuses one it does not know.
@@ -29,14 +32,13 @@ _AS_SECONDS = {
 
 def saved_objects(alias: str, subject: Subject) -> list[Json]:
     """Datasets share only the data views of the logs and the manifest."""
-    searches = read_source("searches", Search, alias, subject)
-    visualizations = read_source("visualizations", Visualization, alias, subject)
+    searches, visualizations = subject.read("searches", alias), subject.read("visualizations", alias)
     kinds = dict.fromkeys(searches, "search") | dict.fromkeys(visualizations, "visualization")
     return [
-        *(_data_view(*each) for each in read_source("data-views", DataView, alias, subject).items()),
-        *(_search(subject, *each) for each in searches.items()),
-        *(_visualization(subject, *each) for each in visualizations.items()),
-        *(_dashboard(subject, *each, kinds) for each in read_source("dashboards", Dashboard, alias, subject).items()),
+        *(_data_view(key, **entry) for key, entry in subject.read("data-views", alias).items()),
+        *(_search(subject, key, **entry) for key, entry in searches.items()),
+        *(_visualization(subject, key, **entry) for key, entry in visualizations.items()),
+        *(_dashboard(subject, key, kinds, **entry) for key, entry in subject.read("dashboards", alias).items()),
     ]
 
 
@@ -62,73 +64,73 @@ def _search_source(query: str, **more: str) -> Json:
     return {"kibanaSavedObjectMeta": {"searchSourceJSON": _text(source)}}
 
 
-def _on_logs(subject: Subject, kind: str, key: str, source: Search | Visualization, attributes: Json) -> Json:
-    named = {"title": subject.own_title(source.title), "description": source.description}
-    searching = _search_source(subject.own_query(source.query), indexRefName=_INDEX_REFERENCE)
+def _on_logs(subject: Subject, kind: str, key: str, attributes: Json, query: str) -> Json:
+    searching = _search_source(subject.own_query(query), indexRefName=_INDEX_REFERENCE)
     logs = _reference(_INDEX_REFERENCE, "index-pattern", _LOGS)
-    return _object(kind, subject.own_key(key), named | attributes | searching, [logs])
+    return _object(kind, subject.own_key(key), attributes | searching, [logs])
 
 
-def _data_view(key: str, view: DataView) -> Json:
-    formats = dict.fromkeys(view.identifiers, _WITHOUT_SEPARATORS) | dict.fromkeys(view.nanoseconds, _AS_SECONDS)
+def _data_view(
+    key: str, name: str, indices: str, time: str = "", identifiers: Sequence[str] = (), nanoseconds: Sequence[str] = ()
+) -> Json:
+    formats = dict.fromkeys(identifiers, _WITHOUT_SEPARATORS) | dict.fromkeys(nanoseconds, _AS_SECONDS)
     # The objects may be installed before the first run has made any index.
-    attributes = {"title": view.indices, "name": view.name, "allowNoIndex": True, "fieldFormatMap": _text(formats)}
-    return _object("index-pattern", key, attributes | ({"timeFieldName": view.time} if view.time else {}), [])
+    attributes = {"title": indices, "name": name, "allowNoIndex": True, "fieldFormatMap": _text(formats)}
+    return _object("index-pattern", key, attributes | ({"timeFieldName": time} if time else {}), [])
 
 
-def _search(subject: Subject, key: str, search: Search) -> Json:
-    shown = {"columns": [*_INSTALLATION, *subject.search_columns(search.columns)], "sort": [["@timestamp", "desc"]]}
-    return _on_logs(subject, "search", key, search, shown | {"timeRestore": True, "timeRange": _TIME_RANGE})
+def _search(subject: Subject, key: str, title: str, description: str, query: str, columns: list[str]) -> Json:
+    named = {"title": subject.own_title(title), "description": description}
+    shown = {"columns": [*_INSTALLATION, *subject.search_columns(columns)], "sort": [["@timestamp", "desc"]]}
+    return _on_logs(subject, "search", key, named | shown | {"timeRestore": True, "timeRange": _TIME_RANGE}, query)
 
 
-def _visualization(subject: Subject, key: str, source: Visualization) -> Json:
-    values = [Metric("last", label, field) for field, label in subject.value_labels.items() if source.with_values]
-    whole = replace(
-        source,
-        title=subject.own_title(source.title),
-        metrics=(*source.metrics, *values),
-        buckets=(*_by_installation(source), *source.buckets),
-    )
-    state = {"version": 1, "uiStateJSON": "{}", "visState": _text(vis_state(whole))}
-    return _on_logs(subject, "visualization", key, source, state)
+def _visualization(
+    subject: Subject, key: str, title: str, description: str, query: str, with_values: bool = False, **drawn: Any
+) -> Json:
+    if with_values:
+        drawn["metrics"] += subject.value_metrics
+    series = {"type": "terms", "by": "key", "order": "asc", "role": "series"}
+    environment, alias = (series | {"field": field, "label": label} for field, label in _INSTALLATION.items())
+    if drawn["kind"] == "bars":
+        # Kibana can split a chart into several by one field only.
+        environment["role"] = "chart"
+    drawn["buckets"] = [environment, alias, *drawn["buckets"]]
+    named = {"title": subject.own_title(title), "description": description}
+    state = {"version": 1, "uiStateJSON": "{}", "visState": _text(vis_state(named["title"], **drawn))}
+    return _on_logs(subject, "visualization", key, named | state, query)
 
 
-def _by_installation(source: Visualization) -> tuple[Bucket, Bucket]:
-    environment, alias = (
-        Bucket("terms", label, field, by="key", order="asc", role="series") for field, label in _INSTALLATION.items()
-    )
-    # Kibana can split a chart into several by one field only.
-    return replace(environment, role="chart") if source.kind == "bars" else environment, alias
-
-
-def _dashboard(subject: Subject, key: str, dashboard: Dashboard, kinds: Mapping[str, str]) -> Json:
+def _dashboard(
+    subject: Subject, key: str, kinds: Mapping[str, str], title: str, description: str, rows: list[Json]
+) -> Json:
     """`kinds` has the type of each panel that applies to the subject."""
     panels: list[Json] = []
     controls = _CONTROLS | (_ROLL_CONTROL if subject.has_rolls else {})
     references = [_reference(f"controlGroup_{name}:optionsListDataView", "index-pattern", _LOGS) for name in controls]
     top = 0
-    for row in dashboard.rows:
-        if not row.panels.keys() & kinds.keys():
+    for row in rows:
+        if not row["panels"].keys() & kinds.keys():
             continue
         left = 0
-        for name, width in row.panels.items():
+        for name, width in row["panels"].items():
             kind = kinds[name]
             panels.append(
                 {
                     "version": _STAMPS["dashboard"],
                     "type": kind,
                     "panelIndex": name,
-                    "gridData": {"x": left, "y": top, "w": width, "h": row.height, "i": name},
+                    "gridData": {"x": left, "y": top, "w": width, "h": row["height"], "i": name},
                     "embeddableConfig": {},
                     "panelRefName": f"panel_{name}",
                 }
             )
             references.append(_reference(f"{name}:panel_{name}", kind, subject.own_key(name)))
             left += width
-        top += row.height
+        top += row["height"]
     attributes = {
-        "title": subject.own_title(dashboard.title),
-        "description": dashboard.description,
+        "title": subject.own_title(title),
+        "description": description,
         "version": 1,
         "timeRestore": True,
         "timeFrom": _TIME_RANGE["from"],

@@ -1,19 +1,16 @@
-"""The files of `kibana/` as typed values, and the dataset that they are filled in for. Each file explains its keys."""
+"""The dataset that the files of `kibana/` are filled in for. Each file explains its keys."""
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import msgspec
 
 from updater.resources import shipped_folder
 from updater.words import Words
 
-Only = Literal["rolls", "no-rolls", "loads"]
 # Two table columns each, which is as many as a screen holds.
 _MAX_COLUMNS = 6
-
-Entry = TypeVar("Entry")
 
 
 class Subject(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,8 +30,14 @@ class Subject(msgspec.Struct, forbid_unknown_fields=True):
     # Ids that differ from the keys in the source.
     own_keys: dict[str, str] = {}
 
-    def has(self, only: Only | None) -> bool:
-        return {None: True, "rolls": self.has_rolls, "no-rolls": not self.has_rolls, "loads": self.has_loads}[only]
+    def read(self, name: str, alias: str) -> dict[str, dict[str, Any]]:
+        """The entries of that file which apply to this dataset, in its words."""
+        one, many = self.words.one, self.words.many
+        placeholders = {"one": one, "many": many, "One": _capitalised(one), "Many": _capitalised(many)}
+        placeholders |= {"mirror": self.words.mirror, "record": self.id_fields[0], "alias": alias}
+        entries = _filled(_read_toml(name), placeholders)
+        applies = {None: True, "rolls": self.has_rolls, "no-rolls": not self.has_rolls, "loads": self.has_loads}
+        return {key: entry for key, entry in entries.items() if applies[entry.pop("only", None)]}
 
     def own_key(self, key: str) -> str:
         # No key has an underscore, so two datasets never share one.
@@ -48,17 +51,13 @@ class Subject(msgspec.Struct, forbid_unknown_fields=True):
         return f"({query}) and ({lines} or not dataset: *)" if self.is_default else f"({query}) and {lines}"
 
     @property
-    def placeholders(self) -> dict[str, str]:
-        one, many = self.words.one, self.words.many
-        words = {"one": one, "many": many, "One": _capitalised(one), "Many": _capitalised(many)}
-        return words | {"mirror": self.words.mirror, "record": self.id_fields[0]}
-
-    @property
-    def value_labels(self) -> dict[str, str]:
-        """By field: the first columns, each in the database and then in the mirror."""
-        sides = {"database": "database", self.mirror_side: self.words.mirror}
-        first = list(self.columns.items())[:_MAX_COLUMNS]
-        return {f"{side}.{name}": f"{label} in {place}" for name, label in first for side, place in sides.items()}
+    def value_metrics(self) -> list[dict[str, str]]:
+        """The last values of the first columns, each in the database and then in the mirror."""
+        return [
+            {"type": "last", "field": f"{side}.{name}", "label": f"{label} in {place}"}
+            for name, label in list(self.columns.items())[:_MAX_COLUMNS]
+            for side, place in (("database", "database"), (self.mirror_side, self.words.mirror))
+        ]
 
     def search_columns(self, written: Iterable[str]) -> list[str]:
         lists = {
@@ -78,79 +77,15 @@ class Subject(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def shipped_subjects() -> dict[str, Subject]:
-    return msgspec.toml.decode((shipped_folder("kibana") / "subjects.toml").read_bytes(), type=dict[str, Subject])
+    return msgspec.convert(_read_toml("subjects"), dict[str, Subject])
+
+
+def _read_toml(name: str) -> Any:
+    return msgspec.toml.decode((shipped_folder("kibana") / f"{name}.toml").read_bytes())
 
 
 def _capitalised(word: str) -> str:
     return word[:1].upper() + word[1:]
-
-
-class _Strict(msgspec.Struct, forbid_unknown_fields=True):
-    pass
-
-
-class DataView(_Strict):
-    name: str
-    indices: str
-    time: str | None = None
-    identifiers: tuple[str, ...] = ()
-    nanoseconds: tuple[str, ...] = ()
-
-
-class Search(_Strict):
-    title: str
-    description: str
-    query: str
-    columns: tuple[str, ...]
-    only: Only | None = None
-
-
-class Metric(_Strict):
-    type: Literal["count", "max", "last"]
-    label: str
-    field: str | None = None
-
-
-class Bucket(_Strict):
-    type: Literal["time", "terms"]
-    label: str
-    field: str = "@timestamp"
-    by: str | None = None
-    order: Literal["asc", "desc"] = "desc"
-    size: int = 20
-    role: Literal["axis", "series", "chart"] = "axis"
-
-
-class Visualization(_Strict):
-    title: str
-    description: str
-    kind: Literal["metric", "table", "line", "bars"]
-    query: str
-    metrics: tuple[Metric, ...]
-    buckets: tuple[Bucket, ...]
-    axis: str | None = None
-    only: Only | None = None
-    stacked: bool = True
-    with_values: bool = False
-
-
-class Row(_Strict):
-    height: int
-    panels: dict[str, int]
-
-
-class Dashboard(_Strict):
-    title: str
-    description: str
-    rows: tuple[Row, ...]
-    only: Only | None = None
-
-
-def read_source(name: str, kind: type[Entry], alias: str, subject: Subject) -> dict[str, Entry]:
-    """The entries that apply to the subject, in its words."""
-    written = msgspec.toml.decode((shipped_folder("kibana") / f"{name}.toml").read_bytes())
-    entries = _filled(written, subject.placeholders | {"alias": alias})
-    return {key: msgspec.convert(entry, kind) for key, entry in entries.items() if subject.has(entry.get("only"))}
 
 
 def _filled(value: Any, placeholders: Mapping[str, str]) -> Any:

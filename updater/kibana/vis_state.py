@@ -2,88 +2,84 @@
 
 from typing import Any
 
-from updater.kibana.subject import Bucket, Metric, Visualization
-
 Json = dict[str, Any]
 
 _TYPES = {"metric": "metric", "table": "table", "line": "line", "bars": "histogram"}
+_METRIC_TYPES = {"count": "count", "max": "max", "last": "top_hits"}
+_BUCKET_TYPES = {"time": "date_histogram", "terms": "terms"}
 _CHART_SCHEMAS = {"axis": "segment", "series": "group", "chart": "split"}
 _OTHER_SCHEMAS = {"metric": "group", "table": "bucket"}
 _VALUE_AXIS = "ValueAxis-1"
+_TABLE = {
+    "perPage": 10,
+    "showPartialRows": False,
+    "showMetricsAtAllLevels": False,
+    "showTotal": False,
+    "showToolbar": True,
+    "totalFunc": "sum",
+    "percentageCol": "",
+}
+_FIGURES = {
+    "type": "metric",
+    "addTooltip": True,
+    "addLegend": False,
+    "metric": {
+        "percentageMode": False,
+        "useRanges": False,
+        "colorSchema": "Green to Red",
+        "metricColorMode": "None",
+        "colorsRange": [{"from": 0, "to": 10000}],
+        "labels": {"show": True},
+        "invertColors": False,
+        "style": {"bgFill": "#000", "bgColor": False, "labelColor": False, "subText": "", "fontSize": 36},
+    },
+}
 
 
-def vis_state(source: Visualization) -> Json:
-    aggregations = [_metric(str(number), each) for number, each in enumerate(source.metrics, 1)]
-    for number, each in enumerate(source.buckets, len(aggregations) + 1):
-        schema = _OTHER_SCHEMAS.get(source.kind) or _CHART_SCHEMAS[each.role]
-        aggregations.append(_bucket(str(number), each, schema))
-    params = _figures() if source.kind == "metric" else _table() if source.kind == "table" else _chart(source)
-    return {"title": source.title, "type": _TYPES[source.kind], "aggs": aggregations, "params": params}
+def vis_state(
+    title: str, kind: str, metrics: list[Json], buckets: list[Json], axis: str | None = None, stacked: bool = True
+) -> Json:
+    aggregations = [_metric(str(number), **metric) for number, metric in enumerate(metrics, 1)]
+    for number, bucket in enumerate(buckets, len(metrics) + 1):
+        role = bucket.pop("role", "axis")
+        aggregations.append(_bucket(str(number), _OTHER_SCHEMAS.get(kind) or _CHART_SCHEMAS[role], **bucket))
+    labels, is_stacked = [metric["label"] for metric in metrics], kind == "bars" and stacked
+    params = {"metric": _FIGURES, "table": _TABLE}.get(kind) or _chart(_TYPES[kind], labels, axis, is_stacked)
+    return {"title": title, "type": _TYPES[kind], "aggs": aggregations, "params": params}
 
 
-def _aggregation(identifier: str, kind: str, schema: str, **params: object) -> Json:
+def _aggregation(identifier: str, kind: str, schema: str, params: Json) -> Json:
     return {"id": identifier, "enabled": True, "type": kind, "schema": schema, "params": params}
 
 
-def _metric(identifier: str, metric: Metric) -> Json:
-    params: Json = {"customLabel": metric.label} | ({"field": metric.field} if metric.field else {})
-    if metric.type == "last":
+def _metric(identifier: str, type: str, label: str, field: str | None = None) -> Json:
+    params: Json = {"customLabel": label} | ({"field": field} if field else {})
+    if type == "last":
         params |= {"aggregate": "concat", "size": 1, "sortField": "@timestamp", "sortOrder": "desc"}
-    return _aggregation(identifier, "top_hits" if metric.type == "last" else metric.type, "metric", **params)
+    return _aggregation(identifier, _METRIC_TYPES[type], "metric", params)
 
 
-def _bucket(identifier: str, bucket: Bucket, schema: str) -> Json:
-    params: Json = {"field": bucket.field, "customLabel": bucket.label}
-    if bucket.type == "time":
-        params |= {"interval": "auto", "drop_partials": False, "min_doc_count": 1, "extended_bounds": {}}
-        return _aggregation(identifier, "date_histogram", schema, **params)
-    params |= {"order": bucket.order, "size": bucket.size, "otherBucket": False, "missingBucket": False}
-    if bucket.by in (None, "key"):
-        return _aggregation(identifier, "terms", schema, **params, orderBy="_key" if bucket.by else "1")
-    kind, of = ("count", {}) if bucket.by == "count" else ("max", {"field": bucket.by})
-    ordering = _aggregation(f"{identifier}-orderAgg", kind, "orderAgg", **of)
-    return _aggregation(identifier, "terms", schema, **params, orderBy="custom", orderAgg=ordering)
+def _bucket(identifier: str, schema: str, type: str, label: str, field: str = "@timestamp", **terms: Any) -> Json:
+    over_time = {"interval": "auto", "drop_partials": False, "min_doc_count": 1, "extended_bounds": {}}
+    params = over_time if type == "time" else _terms(identifier, **terms)
+    return _aggregation(identifier, _BUCKET_TYPES[type], schema, {"field": field, "customLabel": label} | params)
 
 
-def _figures() -> Json:
-    style = {"bgFill": "#000", "bgColor": False, "labelColor": False, "subText": "", "fontSize": 36}
-    return {
-        "type": "metric",
-        "addTooltip": True,
-        "addLegend": False,
-        "metric": {
-            "percentageMode": False,
-            "useRanges": False,
-            "colorSchema": "Green to Red",
-            "metricColorMode": "None",
-            "colorsRange": [{"from": 0, "to": 10000}],
-            "labels": {"show": True},
-            "invertColors": False,
-            "style": style,
-        },
-    }
+def _terms(identifier: str, by: str | None = None, order: str = "desc", size: int = 20) -> Json:
+    params: Json = {"order": order, "size": size, "otherBucket": False, "missingBucket": False}
+    if by in (None, "key"):
+        return params | {"orderBy": "_key" if by else "1"}
+    kind, of = ("count", {}) if by == "count" else ("max", {"field": by})
+    return params | {"orderBy": "custom", "orderAgg": _aggregation(f"{identifier}-orderAgg", kind, "orderAgg", of)}
 
 
-def _table() -> Json:
-    return {
-        "perPage": 10,
-        "showPartialRows": False,
-        "showMetricsAtAllLevels": False,
-        "showTotal": False,
-        "showToolbar": True,
-        "totalFunc": "sum",
-        "percentageCol": "",
-    }
-
-
-def _chart(source: Visualization) -> Json:
-    kind = _TYPES[source.kind]
+def _chart(kind: str, labels: list[str], axis_title: str | None, is_stacked: bool) -> Json:
     # One of Kibana's migrations reads `labels.filter` on every axis, whether or not there is one.
     axis = {"show": True, "style": {}, "labels": {"show": True, "filter": True, "truncate": 100}}
     series = {
         "show": True,
         "type": kind,
-        "mode": "stacked" if source.kind == "bars" and source.stacked else "normal",
+        "mode": "stacked" if is_stacked else "normal",
         "valueAxis": _VALUE_AXIS,
         "drawLinesBetweenPoints": True,
         "lineWidth": 2,
@@ -91,14 +87,14 @@ def _chart(source: Visualization) -> Json:
     }
     category = {"id": "CategoryAxis-1", "type": "category", "position": "bottom", "scale": {"type": "linear"}}
     value = {"id": _VALUE_AXIS, "name": "LeftAxis-1", "type": "value", "position": "left"}
-    title = source.axis or source.metrics[0].label
+    title = axis_title or labels[0]
     return {
         "type": kind,
         "grid": {"categoryLines": False},
         "categoryAxes": [axis | category | {"title": {}}],
         "valueAxes": [axis | value | {"scale": {"type": "linear", "mode": "normal"}, "title": {"text": title}}],
         "seriesParams": [
-            series | {"data": {"id": str(number), "label": each.label}} for number, each in enumerate(source.metrics, 1)
+            series | {"data": {"id": str(number), "label": each}} for number, each in enumerate(labels, 1)
         ],
         "row": True,
         "addTooltip": True,
