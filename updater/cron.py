@@ -32,14 +32,14 @@ class Cron:
     """
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
-        self.expression = expression
-        self.zone = zone
+        self._zone = zone
         fields = _six_fields(expression)
-        self._normalised = " ".join(fields)
-        self._is_interval = fields[1].startswith("*") or fields[2].startswith("*")
+        # cronsim follows the clocks' changes only for five fields, so it gives the minutes and we add the seconds.
+        self._minutes = " ".join(fields[1:])
         try:
+            runs = CronSim(" ".join(fields), datetime(2000, 1, 1, tzinfo=UTC))
             # cronsim looks 50 years ahead, which covers every pairing of date and weekday.
-            next(CronSim(self._normalised, datetime(2000, 1, 1, tzinfo=UTC)))
+            next(runs)
         except StopIteration:
             raise ValueError(f"{expression!r} never fires: no date matches its day and month fields") from None
         except CronSimError as error:
@@ -47,24 +47,13 @@ class Cron:
             raise ValueError(
                 f"{expression!r} has a bad {field} field; expected {_ALLOWED.get(field, 'cron syntax')}"
             ) from None
+        self._seconds = [timedelta(seconds=second) for second in sorted(runs.seconds)]
 
     def next_after(self, moment: datetime) -> datetime:
         """The first run strictly later than the aware `moment`. In UTC, where comparing and subtracting are safe."""
-        local = moment.astimezone(self.zone)
-        if self._is_interval:
-            runs = (run.astimezone(UTC) for run in CronSim(self._normalised, local))
-        else:
-            wall_times = CronSim(self._normalised, local.replace(tzinfo=None, fold=0))
-            runs = (self._first_instant(wall_time) for wall_time in wall_times)
-        return next(run for run in runs if run > moment)
-
-    def _first_instant(self, wall_time: datetime) -> datetime:
-        """When the clocks first show `wall_time`, or jump over it."""
-        while True:
-            instant = wall_time.replace(tzinfo=self.zone, fold=0).astimezone(UTC)
-            if instant.astimezone(self.zone).replace(tzinfo=None) == wall_time:
-                return instant
-            wall_time = wall_time.replace(second=0) + timedelta(minutes=1)
+        minute_before = (moment.astimezone(UTC) - timedelta(minutes=1)).astimezone(self._zone)
+        minutes = (minute.astimezone(UTC) for minute in CronSim(self._minutes, minute_before))
+        return next(minute + second for minute in minutes for second in self._seconds if minute + second > moment)
 
 
 def _six_fields(expression: str) -> list[str]:
