@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 
 import pytest
 import requests
@@ -10,6 +11,7 @@ from tests.monitor.drift import CASES, DATABASE, DRIFTED, RENAMED, cycle, healed
 from tests.monitor.mock_gkm import failing
 from tests.support.export_server import ExportServer, endless, reply
 from tests.support.proxy import TcpProxy
+from tests.support.snapshots import snapshot
 from tests.support.world import geokrety
 from updater.clock import DAY, HOUR, from_iso, iso
 from updater.jobs.alerting import Alerting
@@ -196,7 +198,7 @@ def test_service_forgets_its_failures_once_the_operators_own_run_succeeds(world,
     alerting.update(log_all=False)
     alerting.close()
     watch.resolved(alerts.FAILING)
-    assert not alerting.failures.by_job
+    assert not alerting.failures
 
 
 def test_service_counts_its_own_failures_while_the_engine_is_down(world, watch):
@@ -209,7 +211,7 @@ def test_service_counts_its_own_failures_while_the_engine_is_down(world, watch):
         assert watch.fired(alerts.FAILING) == "3 runs in a row have failed. No engine."
 
         engine.restore()
-        alerting.failures.clear("load")
+        alerting.failures.clear()
         alerting.update(log_all=False)
         alerting.close()
     watch.resolved(alerts.FAILING)
@@ -237,7 +239,8 @@ HOLD = alerts.Alert(alerts.HOLD, "warning", "Loads are on hold.")
 
 def send(url, alias, firing, now=None, environment="production"):
     settings = read_settings({"ALERTMANAGER_URL": url, "ES_ALIAS": alias, "ENVIRONMENT": environment}).valid()
-    return notifying.send_alerts(settings, firing, alerts.ALERT_NAMES, now or time.time())
+    state = replace(snapshot(now=now or time.time()), settings=settings)
+    return next(iter(notifying.send_alerts(state, firing, alerts.ALERT_NAMES)), None)
 
 
 def test_repeated_alert_keeps_its_start_and_outlasts_a_weekly_schedule(alertmanager):

@@ -165,7 +165,7 @@ def test_service_tells_of_failures_while_the_engine_is_down_and_of_their_end(wor
         engine.restore()
         alerting.update(log_all=False)
         assert channel.news == ["GkmRunsFailing"]
-        alerting.failures.clear("load")
+        alerting.failures.clear()
         alerting.update(log_all=False)
         alerting.close()
     assert channel.news == ["GkmRunsFailing", "Resolved: GkmRunsFailing"]

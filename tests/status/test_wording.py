@@ -13,7 +13,7 @@ from updater.load.result import LoadResult
 from updater.status.drift import OpenCases
 from updater.status.health import explain_counts, health_of
 from updater.status.report import status_of
-from updater.status.snapshot import DATABASE, Failure, RecentFailures, latest_failure
+from updater.status.snapshot import DATABASE, Failure, latest_failure
 
 FAILED = {"roll": [ending("roll", 1, "failed")], "monitor": [ending("monitor", 2, "failed")]}
 RUNNING = {"host": "here", "since": "then"}
@@ -139,11 +139,7 @@ def test_summary_gives_changes_keys_accepted_and_the_causes_that_are_not_accepte
 
 
 def test_own_failure_stands_until_a_later_success_of_that_job():
-    failures = RecentFailures()
-    for second in (20, 21):
-        failures.add("load", OSError("No engine."), second)
-    failures.clear("roll")
-    own, loaded = failures.by_job["load"], ending("load", 10, "loaded")
+    own, loaded = Failure("load", 21, "No engine.", 2), ending("load", 10, "loaded")
 
     assert latest_failure(own, [loaded]) == Failure("load", 21, "No engine.", 2)
     assert latest_failure(own, [ending("load", 30, "failed"), loaded]) == Failure("load", 30, "", 2)

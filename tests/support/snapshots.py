@@ -9,7 +9,7 @@ from updater.manifest.records import Record
 from updater.search.aliases import IndexMeta
 from updater.settings import Settings
 from updater.status.drift import Drift, OpenCases
-from updater.status.snapshot import CaseState, EngineState, LiveIndex, Snapshot
+from updater.status.snapshot import CaseState, LiveIndex, Snapshot
 from updater.words import Words
 
 WORDS = Words("product", "products", "the shop")
@@ -35,10 +35,10 @@ def snapshot(*, roll=rolled(), cases=OpenCases(0), stored=None, is_loaded=True, 
         now=now,
         settings=Settings(),
         profile=SimpleNamespace(words=WORDS, is_loaded=is_loaded),
-        engine=EngineState(**{"live": live(), "rolls": [roll] if roll else []} | engine),
         logs={"waiting": 0, "dropped": 0} if cases else None,
         stored_cases=state if cases else None,
         errors=dict(errors),
+        **{"live": live(), "recorded_rolls": [roll] if roll else []} | engine,
     )
 
 

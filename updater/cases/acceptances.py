@@ -2,7 +2,6 @@
 
 import logging
 import math
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -76,10 +75,6 @@ def _record_covered(journal: Journal, acceptance: Acceptance, cause: Cause | Non
 
 def record_undo(journal: Journal, acceptance_ids: Iterable[str], record_ids: Iterable[str]) -> None:
     _append(journal, _Entry(outcome="undone", ended=list(acceptance_ids), ended_records=list(record_ids)))
-
-
-def new_acceptance_id() -> str:
-    return uuid.uuid4().hex[:8]
 
 
 class Acceptances:

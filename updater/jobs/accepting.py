@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import uuid
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
@@ -10,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from updater.background import batched
-from updater.cases.acceptances import Acceptance, Acceptances, new_acceptance_id, record_acceptance, record_undo
+from updater.cases.acceptances import Acceptance, Acceptances, record_acceptance, record_undo
 from updater.cases.case import Case, Step, with_acceptances
 from updater.cases.saving import save_steps
 from updater.cases.store import CASE_BATCH_SIZE
@@ -109,9 +110,8 @@ def _listed_among(standing: Acceptances, keys: Collection[Key]) -> set[Key]:
 
 
 def _new(services: Services, reason: str, until: str | None, count: int) -> Acceptance:
-    return Acceptance(
-        id=new_acceptance_id(), reason=reason, accepted_at=iso(services.clock()), until=until, count=count
-    )
+    now = iso(services.clock())
+    return Acceptance(id=uuid.uuid4().hex[:8], reason=reason, accepted_at=now, until=until, count=count)
 
 
 def _record_id(services: Services, name: str) -> str:

@@ -2,13 +2,13 @@
 
 import logging
 
-from updater.errors import ServiceError
+from updater.errors import ServiceError, UpdaterError
 from updater.logs.lines import event
 from updater.services import Services
 from updater.status.alerts import DRIFT, FAILING, checked_alerts, firing
 from updater.status.gaps import top_causes
 from updater.status.notifying import Notifier, send_alerts
-from updater.status.snapshot import RecentFailures, Snapshot, SnapshotReader
+from updater.status.snapshot import Failure, Snapshot, SnapshotReader
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,14 @@ class Alerting:
         self._notifier = Notifier(self._services) if services.settings.notify_urls else None
         self._logged: dict[str, int] = {}
         self._warnings: list[str] = []
-        self.failures = RecentFailures()
+        # By job, this process's failures since its last success.
+        self.failures: dict[str, Failure] = {}
         self._reader = SnapshotReader(self._services, self.failures)
 
     def count_failure(self, job: str, error: BaseException) -> None:
-        self.failures.add(job, error, self._services.clock())
+        in_a_row = self.failures[job].in_a_row + 1 if job in self.failures else 1
+        message, step = str(error) or type(error).__name__, error.step if isinstance(error, UpdaterError) else ""
+        self.failures[job] = Failure(job, self._services.clock(), message, in_a_row, step=step)
 
     def update(self, *, log_all: bool) -> None:
         """Without `log_all`, only an alert that has just begun to fire, or has doubled, is logged."""
@@ -34,7 +37,7 @@ class Alerting:
         snapshot = self._reader.read(with_database=False)
         # Another process, such as the operator's own `updater run`, may have succeeded since our last failure.
         for job in snapshot.own_failures.keys() - {failure.job for failure in snapshot.failures if failure.in_a_row}:
-            self.failures.clear(job)
+            del self.failures[job]
         checked = checked_alerts(snapshot)
         if DRIFT in checked and not self._remember_drift(snapshot):
             checked.remove(DRIFT)
@@ -43,11 +46,10 @@ class Alerting:
         current = [alert for alert in firing(snapshot) if alert.name in known]
         for alert in current:
             # The scheduler clears its failures only after this call, so GkmRunsFailing may be out of date here.
-            is_repeated = log_all and not (alert.name == FAILING and self.failures.by_job)
+            is_repeated = log_all and not (alert.name == FAILING and self.failures)
             if is_repeated or self._logged.get(alert.name) != alert.doublings:
-                log.warning(
-                    "%s", alert.summary, extra=event("alert", alert={"name": alert.name, "severity": alert.severity})
-                )
+                extra = event("alert", alert={"name": alert.name, "severity": alert.severity})
+                log.warning("%s", alert.summary, extra=extra)
         self._logged = {name: each for name, each in self._logged.items() if name not in checked}
         self._logged |= {alert.name: alert.doublings for alert in current}
         warnings = self._send(snapshot, known, checked)
@@ -66,7 +68,7 @@ class Alerting:
 
     def _remember_drift(self, snapshot: Snapshot) -> bool:
         """Stores the drift. False if that failed, or if it is not final because a job is running."""
-        if snapshot.drift is None or (snapshot.engine and snapshot.drift == snapshot.engine.stored_drift):
+        if snapshot.drift is None or snapshot.drift == snapshot.stored_drift:
             return True
         try:
             return snapshot.settled_cases is not None and self._reader.drift_document.write(snapshot.drift)

@@ -35,21 +35,17 @@ class Timetable:
     def __init__(self, cron: Cron, first_retry_seconds: float, now: float) -> None:
         self._cron = cron
         self._first_retry_seconds = first_retry_seconds
-        self._retries = 0
+        self.retries = 0
         self.next_run = now
-
-    @property
-    def is_retry(self) -> bool:
-        return self._retries > 0
 
     def after_run(self, now: float, *, succeeded: bool) -> None:
         scheduled = self._cron.next_after(datetime.fromtimestamp(now, UTC)).timestamp()
-        if not succeeded and self._retries < len(_RETRY_STEPS):
-            retry = now + self._first_retry_seconds * _RETRY_STEPS[self._retries]
+        if not succeeded and self.retries < len(_RETRY_STEPS):
+            retry = now + self._first_retry_seconds * _RETRY_STEPS[self.retries]
             if retry < scheduled:
-                self.next_run, self._retries = retry, self._retries + 1
+                self.next_run, self.retries = retry, self.retries + 1
                 return
-        self.next_run, self._retries = scheduled, 0
+        self.next_run, self.retries = scheduled, 0
 
 
 class Heartbeat(Progress):
@@ -69,9 +65,9 @@ class Heartbeat(Progress):
     def beat(self) -> None:
         self._beaten_at = time.monotonic()
 
-    @property
-    def silence(self) -> float:
-        return time.monotonic() - self._beaten_at
+    def check(self) -> None:
+        if (silence := time.monotonic() - self._beaten_at) > self.max_silence:
+            raise ServiceError(f"The scheduler has made no progress for {silence:.0f} s; restart the service.")
 
 
 class Scheduler:
@@ -123,11 +119,11 @@ class Scheduler:
             succeeded = not any(step and step.outcome in ("refused", "busy") for step in (report.load, report.roll))
         for job, step in ((LOAD, report.load), (ROLL, report.roll)):
             if step and step.outcome != "busy":
-                self.failures.clear(job)
+                self.failures.pop(job, None)
         self._has_run = True
         self.timetable.after_run(self._clock(), succeeded=succeeded)
         when = datetime.fromtimestamp(self.timetable.next_run, self._settings.zone).isoformat(timespec="seconds")
-        log.info("The next run is at %s%s", when, ", to try again" if self.timetable.is_retry else "")
+        log.info("The next run is at %s%s", when, ", to try again" if self.timetable.retries else "")
         self._run_safely(self.runner.housekeep)
 
     def _monitor(self) -> None:
@@ -139,7 +135,7 @@ class Scheduler:
             self.runner.alerting.count_failure(MONITOR, error)
             raise
         if report.monitor and report.monitor.outcome != "busy":
-            self.failures.clear(MONITOR)
+            self.failures.pop(MONITOR, None)
 
     def _run_safely(self, task: Callable[[], None]) -> None:
         self.heartbeat.beat()

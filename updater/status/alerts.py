@@ -31,7 +31,7 @@ class Alert(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def checked_alerts(snapshot: Snapshot) -> set[str]:
     """The alerts that this snapshot has the data to check. No other may be resolved."""
-    if snapshot.engine is None:
+    if not snapshot.has_engine:
         return set()
     names = set(ALERT_NAMES)
     if snapshot.settings.has_rolls and snapshot.stored_cases is None:
@@ -41,7 +41,7 @@ def checked_alerts(snapshot: Snapshot) -> set[str]:
 
 def staleness(snapshot: Snapshot) -> str | None:
     """Uses the age when it was last fetched. Its age now would also fire between the runs of a weekly schedule."""
-    meta, limit = snapshot.live.meta if snapshot.live else None, snapshot.settings.export_max_age_hours
+    meta, limit = snapshot.meta, snapshot.settings.export_max_age_hours
     if meta is None or not snapshot.settings.has_rolls or (age := meta.export_age(meta.fetched_at)) <= limit * HOUR:
         return None
     return (
@@ -52,7 +52,7 @@ def staleness(snapshot: Snapshot) -> str | None:
 
 def firing(snapshot: Snapshot, *, with_values: bool = True) -> Iterator[Alert]:
     """Without `with_values`, no summary quotes a refusal or an error, since those may hold ids and values."""
-    words, engine, meta = snapshot.profile.words, snapshot.engine, snapshot.live.meta if snapshot.live else None
+    words, meta = snapshot.profile.words, snapshot.meta
     if snapshot.cases and snapshot.cases.newly_stuck:
         # Only new stuck cases count: some drift never heals, so an alert on the total would never end.
         summary = (
@@ -61,14 +61,13 @@ def firing(snapshot: Snapshot, *, with_values: bool = True) -> Iterator[Alert]:
         )
         yield Alert(STUCK, "warning", summary)
     # A download that failed says nothing of whether the export is still bad.
-    loads = engine.endings.get(LOAD, ()) if engine else ()
-    load = next((each for each in loads if each.outcome not in ("failed", "abandoned")), None)
+    load = next((each for each in snapshot.endings.get(LOAD, ()) if each.outcome not in ("failed", "abandoned")), None)
     if load and load.outcome == "refused":
         why = load.data.get("reason", load.data.get("error")) if with_values else "`updater status` says why."
         yield Alert(REFUSED, "critical", f"The last export was refused. {why}")
     if stale := staleness(snapshot):
         yield Alert(STALE, "warning", stale)
-    if engine and (hold := engine.hold):
+    if hold := snapshot.hold:
         summary = f"Loads are on hold since the rollback of {hold.timestamp}; `updater load --force` ends that."
         yield Alert(HOLD, "warning", summary)
     if (failure := snapshot.longest_failure) and failure.in_a_row >= _FAILURES_TO_ALERT:

@@ -17,7 +17,7 @@ from updater.settings import Settings
 from updater.status.alerts import staleness
 from updater.status.drift import OpenCases
 from updater.status.gaps import gaps
-from updater.status.snapshot import DATABASE, ENGINE, REDIS, EngineState, Failure, LiveIndex, Snapshot, TableCount
+from updater.status.snapshot import DATABASE, ENGINE, REDIS, Failure, LiveIndex, Snapshot, TableCount
 from updater.words import Words, counted
 
 State = Literal["failing", "unverified", "drift", "ok"]
@@ -155,22 +155,20 @@ def _job_failure(failure: Failure) -> HealthDetail:
 
 def _unverified_reasons(snapshot: Snapshot) -> Iterator[HealthDetail]:
     """The reasons why the counts may not be trusted, the most serious first."""
-    engine, live = snapshot.engine, snapshot.live
-    assert engine is not None
-    meta = live.meta if live else None
+    live, meta = snapshot.live, snapshot.meta
     if snapshot.profile.is_loaded and meta is None:
-        yield _nothing_live(engine, snapshot.settings.alias)
+        yield _nothing_live(snapshot)
     elif live is None:
         cause = f"The search engine has no index, alias or data stream named {snapshot.settings.alias}."
         yield HealthDetail("There is no index to compare", ROLL, None, cause, "Check ES_ALIAS.")
-    if engine.hold:
+    if snapshot.hold:
         cause, remedy = "After a rollback, no export is loaded.", "`updater load --force` ends that."
-        yield HealthDetail("Loads are on hold", ROLLBACK, engine.hold.timestamp, cause, remedy)
+        yield HealthDetail("Loads are on hold", ROLLBACK, snapshot.hold.timestamp, cause, remedy)
     if snapshot.roll:
         yield from _unverified_roll_reasons(snapshot, snapshot.roll)
     elif snapshot.settings.has_rolls:
         cause = f"A roll compares the database with {snapshot.profile.words.mirror}."
-        remedy = "Wait for the run that is under way." if engine.running else "`updater reconcile` starts one now."
+        remedy = "Wait for the run that is under way." if snapshot.running else "`updater reconcile` starts one now."
         yield HealthDetail("No roll has finished yet", ROLL, None, cause, remedy)
     # If a roll has found unsync records, `drift` with their count is the more useful answer.
     if live and live.is_changed and not (snapshot.cases and snapshot.cases.open.unsync):
@@ -181,10 +179,11 @@ def _unverified_reasons(snapshot: Snapshot) -> Iterator[HealthDetail]:
         yield HealthDetail("The export is stale", LOAD, iso(meta.fetched_at), stale, remedy)
 
 
-def _nothing_live(engine: EngineState, alias: str) -> HealthDetail:
-    remedy = "Wait for it to end." if engine.running else "`updater run` loads the export now."
-    running = f"A run began on {engine.running['host']} at {engine.running['since']}." if engine.running else ""
-    if loaded := engine.last_loaded:
+def _nothing_live(snapshot: Snapshot) -> HealthDetail:
+    alias, holder = snapshot.settings.alias, snapshot.running
+    remedy = "Wait for it to end." if holder else "`updater run` loads the export now."
+    running = f"A run began on {holder['host']} at {holder['since']}." if holder else ""
+    if loaded := snapshot.last_loaded:
         cause = f"{loaded.data.get('index')} was loaded, but {alias} no longer leads to it or to any index of ours."
         return HealthDetail("The live index was deleted", LOAD, loaded.timestamp, f"{cause} {running}".strip(), remedy)
     if running:

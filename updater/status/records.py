@@ -243,12 +243,6 @@ def rolled_fields(roll: FinishedRoll | None) -> list[str]:
     return [*roll.result.fields, *roll.result.not_compared] if roll else []
 
 
-def list_causes(services: Services) -> list[CauseCount]:
-    """Of the open cases, largest first."""
-    with own_cases(services) as store:
-        return store.causes()
-
-
 def _matching(services: Services, wanted: Filter) -> Iterator[Case]:
     profile, exact = services.profile, exact_key(services.profile, wanted)
     with own_cases(services) as store:

@@ -16,7 +16,7 @@ from updater.status.alerts import Alert, firing
 from updater.status.drift import OpenCases
 from updater.status.gaps import roll_notes, top_causes
 from updater.status.health import HealthDetail, State, Trend, explain_counts, healed_since, health_of, trend_now
-from updater.status.snapshot import CaseState, EngineState, LiveIndex, Snapshot, finished_roll
+from updater.status.snapshot import CaseState, Failure, LiveIndex, Snapshot, finished_roll
 from updater.words import Words
 
 Json = dict[str, Any]
@@ -100,8 +100,8 @@ class Unavailable(msgspec.Struct, rename="camel"):
 
 def status_of(snapshot: Snapshot) -> Status | Unavailable:
     health, detail = health_of(snapshot)
-    settings, engine, roll = snapshot.settings, snapshot.engine, snapshot.roll
-    if engine is None or snapshot.unreadable:
+    settings, roll = snapshot.settings, snapshot.roll
+    if snapshot.unreadable:
         return Unavailable([str(snapshot.unreadable)], health, detail)
     stored, cases, failure = snapshot.stored_cases, snapshot.cases, snapshot.longest_failure
     due, words = stored.next_roll_due if stored else None, snapshot.profile.words
@@ -109,12 +109,12 @@ def status_of(snapshot: Snapshot) -> Status | Unavailable:
         environment=settings.environment,
         dataset=settings.es_index,
         alias=settings.alias,
-        live=_live(engine.live, snapshot.now) if engine.live else None,
-        previous_indices=engine.previous_indices,
-        running=engine.running,
-        hold=_record_json(engine.hold) if engine.hold else None,
-        last_load=next(map(_record_json, engine.endings.get(LOAD, ())), None),
-        last_failure=_last_failure(snapshot, engine),
+        live=_live(snapshot.live, snapshot.now) if snapshot.live else None,
+        previous_indices=snapshot.previous_indices,
+        running=snapshot.running,
+        hold=_record_json(snapshot.hold) if snapshot.hold else None,
+        last_load=next(map(_record_json, snapshot.endings.get(LOAD, ())), None),
+        last_failure=_failure_json(failure, snapshot.endings[failure.job]) if failure else None,
         failed_runs=failure.in_a_row if failure else 0,
         last_roll=_last_roll(roll, cases) if roll else None,
         roll_due=(due is None or due <= snapshot.now) if stored else None,
@@ -245,9 +245,7 @@ def _began_with_no_cases(earlier: FinishedRoll, roll: FinishedRoll) -> bool:
 
 
 def _record_json(record: Record) -> Json:
-    # A load's rejections may be a thousand entries, and `explain` shows each.
-    data = {name: value for name, value in record.data.items() if name != "rejections"}
-    return data | {"timestamp": record.timestamp}
+    return record.data | {"timestamp": record.timestamp}
 
 
 def _live(index: LiveIndex, now: float) -> Live:
@@ -258,10 +256,8 @@ def _live(index: LiveIndex, now: float) -> Live:
     return live
 
 
-def _last_failure(snapshot: Snapshot, engine: EngineState) -> Json | None:
-    if (failure := snapshot.longest_failure) is None:
-        return None
-    recorded = (_record_json(each) for each in engine.endings[failure.job] if each.time == failure.time)
+def _failure_json(failure: Failure, endings: Sequence[Record]) -> Json:
+    recorded = (_record_json(each) for each in endings if each.time == failure.time)
     own = {"outcome": failure.outcome, "error": failure.error, "timestamp": iso(failure.time, "milliseconds")}
     return next(recorded, own) | {"job": failure.job}
 

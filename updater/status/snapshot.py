@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -90,23 +90,6 @@ class Failure:
     step: str = ""
 
 
-class RecentFailures:
-    """The failed jobs of this process. The manifest cannot record an outage of the engine that holds it."""
-
-    def __init__(self) -> None:
-        # The scheduler's thread replaces it whole on each change, so the web server's threads need no lock.
-        self.by_job: Mapping[str, Failure] = {}
-
-    def add(self, job: str, error: BaseException, now: float) -> None:
-        earlier = self.by_job.get(job)
-        message, in_a_row = str(error) or type(error).__name__, earlier.in_a_row + 1 if earlier else 1
-        failure = Failure(job, now, message, in_a_row, step=error.step if isinstance(error, UpdaterError) else "")
-        self.by_job = {**self.by_job, job: failure}
-
-    def clear(self, job: str) -> None:
-        self.by_job = {name: failure for name, failure in self.by_job.items() if name != job}
-
-
 @dataclass(frozen=True)
 class LiveIndex:
     name: str
@@ -133,23 +116,6 @@ class TableCount:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineState:
-    live: LiveIndex | None = None
-    previous_indices: Sequence[str] = ()
-    # The `host` that holds the lease, and `since` when.
-    running: dict[str, str] | None = None
-    hold: Record | None = None
-    # By job, how its latest attempts ended, newest first.
-    endings: Mapping[str, Sequence[Record]] = field(default_factory=dict)
-    last_loaded: Record | None = None
-    last_unchanged: Record | None = None
-    refused_loads: int = 0
-    # Oldest first.
-    rolls: Sequence[FinishedRoll] = ()
-    stored_drift: Drift | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class CaseState:
     roll: FinishedRoll | None = None
     completion: Completion | None = None
@@ -170,33 +136,52 @@ class CaseState:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The state of a server that failed, or is not configured, is None."""
+    """The fields of a server that failed, or is not configured, keep their defaults."""
 
     now: float
     settings: Settings
     profile: Profile
-    engine: EngineState | None = None
-    # The log lines that are `waiting` in Redis, and those that were `dropped`.
-    logs: dict[str, int] | None = None
-    # None also for a dataset with no rolls.
-    stored_cases: CaseState | None = None
     # By server.
     errors: Mapping[str, UpdaterError] = field(default_factory=dict)
+    # By job, those of this process. The manifest cannot record an outage of the engine that holds it.
     own_failures: Mapping[str, Failure] = field(default_factory=dict)
+
+    # From the engine.
+    live: LiveIndex | None = None
+    previous_indices: Sequence[str] = ()
+    # The `host` that holds the lease, and `since` when.
+    running: dict[str, str] | None = None
+    hold: Record | None = None
+    # By job, how its latest attempts ended, newest first.
+    endings: Mapping[str, Sequence[Record]] = field(default_factory=dict)
+    last_loaded: Record | None = None
+    last_unchanged: Record | None = None
+    refused_loads: int = 0
+    recorded_rolls: Sequence[FinishedRoll] = ()
+    stored_drift: Drift | None = None
+
+    # From Redis: the log lines that are `waiting` or were `dropped`, and the cases of a dataset with rolls.
+    logs: dict[str, int] | None = None
+    stored_cases: CaseState | None = None
     drift: Drift | None = None
-    # Only when `index_has_moved`, and the database answered in time.
+
+    # From PostgreSQL, only when `index_has_moved`.
     table_count: TableCount | None = None
 
     @property
-    def live(self) -> LiveIndex | None:
-        return self.engine.live if self.engine else None
+    def has_engine(self) -> bool:
+        return ENGINE not in self.errors
+
+    @property
+    def meta(self) -> IndexMeta | None:
+        return self.live.meta if self.live else None
 
     @property
     def cases_lost(self) -> bool:
         """Redis has lost a key, or the manifest knows a roll that Redis does not."""
         if (stored := self.stored_cases) is None:
             return False
-        recorded = self.engine.rolls[-1].result.roll_id if self.engine and self.engine.rolls else 0
+        recorded = self.recorded_rolls[-1].result.roll_id if self.recorded_rolls else 0
         return stored.has_lost_keys or (stored.roll.result.roll_id if stored.roll else 0) < recorded
 
     @property
@@ -207,16 +192,15 @@ class Snapshot:
     @property
     def settled_cases(self) -> OpenCases | None:
         """None while a job runs, since it has then updated only some of the cases."""
-        is_idle = self.engine is not None and self.engine.running is None
+        is_idle = self.has_engine and self.running is None
         return self.cases.open if is_idle and self.cases and self.cases.roll else None
 
     @property
     def rolls(self) -> Sequence[FinishedRoll]:
         """Oldest first. A roll ends in Redis before it does in the manifest."""
-        recorded = self.engine.rolls if self.engine else ()
         if not (self.cases and (latest := self.cases.roll)):
-            return recorded
-        return [*(each for each in recorded if each.result.roll_id < latest.result.roll_id), latest]
+            return self.recorded_rolls
+        return [*(each for each in self.recorded_rolls if each.result.roll_id < latest.result.roll_id), latest]
 
     @property
     def roll(self) -> FinishedRoll | None:
@@ -233,9 +217,9 @@ class Snapshot:
     @property
     def failures(self) -> list[Failure]:
         """One for each job whose latest attempt did not succeed."""
-        if self.engine is None:
+        if not self.has_engine:
             return list(self.own_failures.values())
-        endings, own = dict(self.engine.endings), dict(self.own_failures)
+        endings, own = dict(self.endings), dict(self.own_failures)
         succeeded = {
             job: max((each.time for each in endings.get(job, ()) if each.outcome in _SUCCESSES), default=0)
             for job in (LOAD, ROLL)
@@ -286,12 +270,12 @@ class SnapshotReader:
     def __init__(
         self,
         services: Services,
-        failures: RecentFailures | None = None,
+        own_failures: dict[str, Failure] | None = None,
         deadline: float | None = None,
         database_deadline: float | None = None,
     ) -> None:
         self._services = services
-        self._failures = failures or RecentFailures()
+        self._own_failures = {} if own_failures is None else own_failures
         self._servers = Probes(deadline)
         self._database = Probes(database_deadline)
         self._last_count: TableCount | None = None
@@ -311,8 +295,9 @@ class SnapshotReader:
         # The manifest is read ahead of Redis, where a roll ends first, so a roll that just ended never looks lost.
         engine = value(ENGINE, self._servers.ask(ENGINE, self._read_engine))
         redis = value(REDIS, self._servers.ask(REDIS, self._read_redis)) if settings.redis_url else None
-        logs, stored = redis or (None, None)
-        snapshot = Snapshot(now, settings, services.profile, engine, logs, stored, own_failures=self._failures.by_job)
+        # A copy, since the scheduler's thread changes them.
+        own_failures = self._own_failures.copy()
+        snapshot = Snapshot(now, settings, services.profile, errors, own_failures, **(engine or {}), **(redis or {}))
         drift = value(REDIS, self._servers.ask(f"{REDIS} (cases)", partial(self._follow_drift, snapshot)))
         count, live, cases = None, snapshot.live, snapshot.cases
         if with_database and settings.has_rolls and settings.database_url and not errors:
@@ -320,41 +305,42 @@ class SnapshotReader:
             if live and cases and snapshot.index_has_moved and not errors:
                 counted = self._database.ask("count", partial(self._count_table, live.count or 0, cases.causes))
                 count = None if isinstance(counted, UpdaterError) else counted
-        return replace(snapshot, errors=errors, drift=drift, table_count=count)
+        return replace(snapshot, drift=drift, table_count=count)
 
-    def _read_engine(self) -> EngineState:
+    def _read_engine(self) -> dict[str, Any]:
+        """Its fields of the snapshot."""
         services = self._services
-        settings, engine, history = services.settings, services.engine, services.history
-        jobs = ([LOAD] if services.profile.is_loaded else []) + ([ROLL, MONITOR] if settings.has_rolls else [])
+        settings, profile, engine, history = services.settings, services.profile, services.engine, services.history
+        jobs = ([LOAD] if profile.is_loaded else []) + ([ROLL, MONITOR] if settings.has_rolls else [])
         # Read before the rolls, so that it never refers to a roll that is missing from them.
         remembered = self.drift_document.read() if settings.has_rolls else None
-        holder = current_holder(engine, services.profile.scope, services.clock())
+        holder = current_holder(engine, profile.scope, services.clock())
         rolls = history.newest(ROLL, "PROCESSED", _MAX_ROLLS) if settings.has_rolls else []
-        state = EngineState(
-            running={"host": holder["host"], "since": holder["since"]} if holder else None,
-            endings={job: history.endings(job) for job in jobs},
-            rolls=[finished_roll(record) for record in reversed(rolls) if "rollId" in record.data],
-            stored_drift=remembered,
-        )
-        if not services.profile.is_loaded:
-            return replace(state, live=_application_index(engine, settings.alias, services.profile.dataset.filter))
+        found = {
+            "running": {"host": holder["host"], "since": holder["since"]} if holder else None,
+            "endings": {job: history.endings(job) for job in jobs},
+            "recorded_rolls": [finished_roll(record) for record in reversed(rolls) if "rollId" in record.data],
+            "stored_drift": remembered,
+        }
+        if not profile.is_loaded:
+            return found | {"live": _application_index(engine, settings.alias, profile.dataset.filter)}
         alias_state = read_alias(engine, settings.alias)
-        return replace(
-            state,
-            live=_loaded_index(engine, alias_state.live) if alias_state.live else None,
-            previous_indices=[index.name for index in alias_state.previous],
-            hold=history.hold(),
-            last_loaded=history.last(LOAD, "PROCESSED"),
-            last_unchanged=history.last(LOAD, "SKIPPED"),
-            refused_loads=history.count(LOAD, "refused"),
-        )
+        return found | {
+            "live": _loaded_index(engine, alias_state.live) if alias_state.live else None,
+            "previous_indices": [index.name for index in alias_state.previous],
+            "hold": history.hold(),
+            "last_loaded": history.last(LOAD, "PROCESSED"),
+            "last_unchanged": history.last(LOAD, "SKIPPED"),
+            "refused_loads": history.count(LOAD, "refused"),
+        }
 
-    def _read_redis(self) -> tuple[dict[str, int], CaseState | None]:
+    def _read_redis(self) -> dict[str, Any]:
         services = self._services
         with services.explaining_redis():
             services.check_redis_owner()
             cases = read_cases(services) if services.settings.has_rolls else None
-            return {"waiting": services.outbox.waiting(), "dropped": services.outbox.dropped()}, cases
+            logs = {"waiting": services.outbox.waiting(), "dropped": services.outbox.dropped()}
+        return {"stored_cases": cases, "logs": logs}
 
     def _count_table(self, documents: int, causes: Sequence[CauseCount]) -> TableCount | None:
         services, started = self._services, time.monotonic()
@@ -374,9 +360,9 @@ class SnapshotReader:
                 self._cached_until = time.monotonic() + _COUNT_CACHE_FACTOR * seconds
 
     def _follow_drift(self, snapshot: Snapshot) -> Drift | None:
-        if snapshot.engine is None:
+        if not snapshot.has_engine:
             return None
-        remembered, share = snapshot.engine.stored_drift, snapshot.settings.drift_alert_share
+        remembered, share = snapshot.stored_drift, snapshot.settings.drift_alert_share
         return follow(remembered, snapshot.rolls, share, snapshot.settled_cases, self._still_open, snapshot.now)
 
     def _still_open(self, after: float, until: float, enough: float) -> bool:

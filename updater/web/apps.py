@@ -8,14 +8,14 @@ from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 
 from updater import __version__
-from updater.errors import ServiceError, UpdaterError
-from updater.jobs.scheduler import Heartbeat, Scheduler
+from updater.errors import UpdaterError
+from updater.jobs.scheduler import Scheduler
 from updater.services import Services
 from updater.status.check import Probes, probe_connection, probe_engine, probe_redis
 from updater.web.events import add_event_routes
 from updater.web.guard import Guard
 from updater.web.metrics import Metrics
-from updater.web.replies import add_error_handlers, complete_openapi, json_reply
+from updater.web.replies import Json, add_error_handlers, complete_openapi, json_reply
 from updater.web.report_routes import report_routes
 
 # Leaves half a second of the three that are promised.
@@ -68,7 +68,6 @@ def _page_file(name: str) -> Response:
 def admin_app(services: Services, scheduler: Scheduler | None, metrics: Metrics) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     add_error_handlers(app)
-
     probes = Probes(_HEALTH_DEADLINE_SECONDS)
 
     # Some load balancers probe with HEAD.
@@ -79,10 +78,11 @@ def admin_app(services: Services, scheduler: Scheduler | None, metrics: Metrics)
     @app.api_route("/healthcheck", methods=["GET", "HEAD"])
     def healthcheck() -> Response:
         outcomes = probes.ask_all(_health_checks(services, scheduler))
-        errors = {name: str(outcome) for name, outcome in outcomes.items() if isinstance(outcome, UpdaterError)}
-        results: dict[str, object] = {name: {"healthy": True} for name in outcomes}
-        results |= {name: {"healthy": False, "message": error} for name, error in errors.items()}
-        return json_reply(results, 500 if errors else 200)
+        results: dict[str, Json] = {
+            name: {"healthy": False, "message": str(found)} if isinstance(found, UpdaterError) else {"healthy": True}
+            for name, found in outcomes.items()
+        }
+        return json_reply(results, 200 if all(each["healthy"] for each in results.values()) else 500)
 
     @app.get("/metrics")
     def scrape() -> Response:
@@ -99,10 +99,5 @@ def _health_checks(services: Services, scheduler: Scheduler | None) -> dict[str,
     if services.settings.database_url and services.settings.has_rolls:
         checks["postgresql"] = partial(probe_connection, services)
     if scheduler:
-        checks["scheduler"] = partial(_check_scheduler, scheduler.heartbeat)
+        checks["scheduler"] = scheduler.heartbeat.check
     return checks
-
-
-def _check_scheduler(heartbeat: Heartbeat) -> None:
-    if heartbeat.silence > heartbeat.max_silence:
-        raise ServiceError(f"The scheduler has made no progress for {heartbeat.silence:.0f} s; restart the service.")

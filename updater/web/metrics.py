@@ -13,7 +13,7 @@ from updater.settings.model import GEOKRETY
 from updater.status.alerts import DRIFT, FAILING, STUCK, checked_alerts, firing
 from updater.status.health import STATES, health_of, scheduled_roll
 from updater.status.report import healing_of
-from updater.status.snapshot import DATABASE_DEADLINE_SECONDS, CaseState, EngineState, Snapshot, SnapshotReader
+from updater.status.snapshot import DATABASE_DEADLINE_SECONDS, CaseState, Snapshot, SnapshotReader
 
 # For each server. Prometheus waits ten seconds, so one that hangs does not cost the other's metrics.
 _DEADLINE_SECONDS = 4
@@ -33,18 +33,18 @@ class Metrics:
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from metrics_of(self._reader.read(), self._started_at)
+        yield from _metrics(self._reader.read(), self._started_at)
         if self._scheduler:
             next_run = self._scheduler.timetable.next_run
             yield Gauge("gkm_next_run_timestamp_seconds", "When the next run is due.", next_run)
 
 
-def metrics_of(snapshot: Snapshot, started_at: float) -> Iterator[Metric]:
+def _metrics(snapshot: Snapshot, started_at: float) -> Iterator[Metric]:
     """What a server could not tell is left out, and never shown as zero; `gkm_source_up` says which."""
-    settings, engine, live, logs = snapshot.settings, snapshot.engine, snapshot.live, snapshot.logs
+    settings, live, logs = snapshot.settings, snapshot.live, snapshot.logs
     about = {"environment": settings.environment, "dataset": settings.es_index, "alias": settings.alias}
     yield InfoMetricFamily("gkm_updater", "What is running.", {"version": __version__, **about})
-    answered = {"elasticsearch": engine is not None} | ({"redis": logs is not None} if settings.redis_url else {})
+    answered = {"elasticsearch": snapshot.has_engine} | ({"redis": logs is not None} if settings.redis_url else {})
     yield _gauges("gkm_source_up", "Whether the server answered this scrape.", "source", answered)
     health, _ = health_of(snapshot)
     states: dict[str, bool] = {state: state == health for state in STATES}
@@ -54,8 +54,8 @@ def metrics_of(snapshot: Snapshot, started_at: float) -> Iterator[Metric]:
         yield Gauge("gkm_index_documents", "Documents in the live index.", live.count)
     if live and live.meta:
         yield Gauge("gkm_export_age_seconds", "Age of the live export.", int(live.meta.export_age(snapshot.now)))
-    if engine and snapshot.profile.is_loaded:
-        yield from _loads(engine)
+    if snapshot.has_engine and snapshot.profile.is_loaded:
+        yield from _loads(snapshot)
     if logs:
         yield Gauge("gkm_logs_waiting", "Log lines that wait in Redis for the search engine.", logs["waiting"])
         yield CounterMetricFamily("gkm_logs_dropped", "Log lines that were never delivered.", logs["dropped"])
@@ -85,10 +85,10 @@ def _alerts(snapshot: Snapshot) -> Iterator[Metric]:
         yield Gauge("gkm_drift_doublings", "How often the unsync count has doubled during this rise.", doublings)
 
 
-def _loads(engine: EngineState) -> Iterator[Metric]:
-    yield CounterMetricFamily("gkm_loads_refused", "Loads whose export was refused.", engine.refused_loads)
-    loaded = engine.last_loaded
-    if times := [record.time for record in (loaded, engine.last_unchanged) if record]:
+def _loads(snapshot: Snapshot) -> Iterator[Metric]:
+    yield CounterMetricFamily("gkm_loads_refused", "Loads whose export was refused.", snapshot.refused_loads)
+    loaded = snapshot.last_loaded
+    if times := [record.time for record in (loaded, snapshot.last_unchanged) if record]:
         meaning = "When an export was last loaded or found unchanged."
         yield Gauge("gkm_load_last_success_timestamp_seconds", meaning, max(times))
     if loaded is None or "seconds" not in loaded.data:

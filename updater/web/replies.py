@@ -68,33 +68,27 @@ def failure_reply(status: int, *causes: str, headers: Mapping[str, str] | None =
 
 
 def add_error_handlers(app: FastAPI) -> None:
+    for kind in (HttpError, RequestValidationError, HTTPException, UpdaterError, Exception):
+        app.add_exception_handler(kind, _reply_to_error)
+
+
+async def _reply_to_error(request: Request, error: Exception) -> Response:
     """Only a bug is logged: a server that is down would otherwise write a line for every request."""
-
-    @app.exception_handler(HttpError)
-    async def http_error(_request: Request, error: HttpError) -> Response:
+    if isinstance(error, HttpError):
         return error.reply
-
-    @app.exception_handler(RequestValidationError)
-    async def bad_parameters(_request: Request, error: RequestValidationError) -> Response:
+    if isinstance(error, RequestValidationError):
         causes = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
         return failure_reply(400, *causes)
-
-    @app.exception_handler(HTTPException)
-    async def no_such_route(_request: Request, error: HTTPException) -> Response:
+    if isinstance(error, HTTPException):
         return failure_reply(error.status_code, error.detail, headers=error.headers)
-
-    @app.exception_handler(UpdaterError)
-    async def unavailable(_request: Request, error: UpdaterError) -> Response:
+    if isinstance(error, UpdaterError):
         return failure_reply(503, str(error))
-
-    @app.exception_handler(Exception)
-    async def bug(request: Request, error: Exception) -> Response:
-        # An HttpError comes here only when its reply has begun, and the connection is then broken off.
-        if isinstance(error.__cause__, HttpError):
-            return error.__cause__.reply
-        message = f"Unexpected {type(error).__name__}; this is a bug, please report it"
-        log.error("%s (%s %r)", message, request.method, request.scope["path"], exc_info=error)
-        return failure_reply(500, message)
+    # Starlette wraps an HttpError when its reply has begun, and the connection is then broken off.
+    if isinstance(error.__cause__, HttpError):
+        return error.__cause__.reply
+    message = f"Unexpected {type(error).__name__}; this is a bug, please report it"
+    log.error("%s (%s %r)", message, request.method, request.scope["path"], exc_info=error)
+    return failure_reply(500, message)
 
 
 def one_of(choices: Collection[str], description: str) -> tuple[Any, AfterValidator]:

@@ -19,7 +19,7 @@ from updater.services import Services
 from updater.status import records
 from updater.status.records import STATES, Explanation, Filter, Page
 from updater.status.report import Status, Unavailable, roll_history, status_of
-from updater.status.snapshot import DATABASE_DEADLINE_SECONDS, SnapshotReader
+from updater.status.snapshot import DATABASE_DEADLINE_SECONDS, SnapshotReader, own_cases
 from updater.values.keys import Key
 from updater.web.replies import HttpError, errors_as_status, json_reply, one_of, replies, streamed_reply
 
@@ -83,7 +83,8 @@ def _add_list_routes(router: APIRouter, services: Services) -> None:
     @router.get("/causes", responses=replies(list[CauseCount], _FAILURES_OF_CASES))
     def causes() -> Response:
         """Why the open cases differ, largest cause first."""
-        return json_reply(records.list_causes(services))
+        with own_cases(services) as store:
+            return json_reply(store.causes())
 
     @router.get("/acceptances", responses=replies(list[ServedAcceptance], _FAILURES_OF_CASES))
     def acceptances() -> Response:
