@@ -187,3 +187,9 @@ def test_check_sends_a_test_only_when_asked_and_names_a_bad_channel_by_its_place
     outcome = world.cli("check", "--notify", "--json", NOTIFY_URLS=f"{channel.url} nothing://hunter2")
     assert (outcome.code, [each["ok"] for each in outcome.json if each["name"] == "notify"]) == (2, [True, False])
     assert (len(channel.received), "hunter2" in outcome.stdout + outcome.stderr) == (1, False)
+
+
+def test_channel_whose_url_is_not_text_fails_no_job(world, channel):
+    world.set_both(geokrety(1))
+    urls = channel.url.replace("hunter2", "caf\udce9")
+    assert [world.cli(command, NOTIFY_URLS=urls).code for command in ("run", "check")] == [0, 2]

@@ -48,7 +48,9 @@ class Message(msgspec.Struct, frozen=True):
 def _is_valid(url: str) -> bool:
     import apprise
 
-    return apprise.Apprise.instantiate(url) is not None
+    with contextlib.suppress(ValueError):
+        return apprise.Apprise.instantiate(url) is not None
+    return False
 
 
 def send(url: str, message: Message) -> bool:
@@ -115,7 +117,9 @@ class Notifier:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._urls = {hashlib.sha256(url.encode()).hexdigest()[:16]: url for url in services.settings.notify_urls}
+        # A URL from the environment may hold bytes that are not UTF-8.
+        urls = services.settings.notify_urls
+        self._urls = {hashlib.sha256(url.encode(errors="surrogateescape")).hexdigest()[:16]: url for url in urls}
         self._document = StateDocument(services, "notifications", _NotificationState)
         self._stored = _NotificationState()
         # Also kept here, so that alerts are still sent while the engine that stores the state is down.
