@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that a failure or a kill leaves the earlier one whole."""
+"""Finds the folders that ship with the package, and replaces a file safely."""
 
 import contextlib
 import fcntl
@@ -11,8 +11,16 @@ from typing import IO
 _PARTIAL_NAME = ".updater-{}.partial"
 
 
+def shipped_folder(name: str) -> Path:
+    """`mappings` or `kibana`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    packaged = package / "shipped" / name
+    return packaged if packaged.is_dir() else package.parent / name
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """In one step, so that a failure or a kill leaves the earlier file whole."""
     partial = path.with_name(_PARTIAL_NAME.format(secrets.token_hex(8)))
     _remove_abandoned_files(path.parent)
     try:

@@ -128,19 +128,17 @@ class Services:
             ) from None
 
     def check_redis_owner(self) -> None:
-        owner = self.redis.get(_REDIS_OWNER)
-        if owner not in (None, self.settings.environment):
-            raise UsageError(
-                f"The Redis database {public_url(self.settings.redis_url)} belongs to the environment {owner!r}, and "
-                f"this is {self.settings.environment!r}; nothing was changed. Give it a database of its own in "
-                "REDIS_URL, or take this one over on purpose with `updater run --take-over`."
-            )
-        if self.profile.redis_names and (alias := self._alias_of_cases()) not in (None, self.settings.alias):
-            raise UsageError(
-                f"The Redis database {public_url(self.settings.redis_url)} holds the cases of the alias {alias}, and "
-                f"this is {self.settings.alias}; nothing was changed. Give it a database of its own in REDIS_URL, or "
-                "take this one over on purpose with `updater run --take-over`."
-            )
+        settings = self.settings
+        if (owner := self.redis.get(_REDIS_OWNER)) not in (None, settings.environment):
+            clash = f"belongs to the environment {owner!r}, and this is {settings.environment!r}"
+        elif self.profile.redis_names and (alias := self._alias_of_cases()) not in (None, settings.alias):
+            clash = f"holds the cases of the alias {alias}, and this is {settings.alias}"
+        else:
+            return
+        raise UsageError(
+            f"The Redis database {public_url(settings.redis_url)} {clash}; nothing was changed. Give it a database of "
+            "its own in REDIS_URL, or take this one over on purpose with `updater run --take-over`."
+        )
 
     def adopt_redis(self, *, take_over: bool = False, for_cases: bool = False) -> None:
         if not take_over:

@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from tests.support.kibana_queries import aggregations, from_kql, search_source, shipped_objects
 from updater.cli.main import app
+from updater.files import shipped_folder
 from updater.kibana.objects import as_ndjson, saved_objects
 from updater.kibana.subject import shipped_subjects
 from updater.logs.stream import log_mappings
-from updater.resources import shipped_folder
 
 OBJECTS = shipped_objects()
 STAMPS = {"index-pattern": "8.0.0", "search": "8.0.0", "visualization": "8.5.0", "dashboard": "8.9.0"}

@@ -13,7 +13,7 @@ from tests.support.export_server import ExportServer, reply
 from tests.support.faults import INDEXING, RECORDING, SWAP, Fault, kill_at, refuse, steps
 from tests.support.world import export_xml, geokrety
 from updater import __version__
-from updater.resources import shipped_folder
+from updater.files import shipped_folder
 
 LOADED = [("PROCESSING", ""), ("PROCESSED", "loaded")]
 

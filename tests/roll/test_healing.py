@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.support.world import Geokret, geokrety
-from updater.resources import shipped_folder
+from updater.files import shipped_folder
 
 ROWS = geokrety(4)
 

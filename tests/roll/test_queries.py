@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.schemas import create_legacy_schema
 from tests.support.world import LONG_AGO, Geokret, geokrety
-from updater.resources import shipped_folder
+from updater.files import shipped_folder
 
 ALL_FIELDS = "name,ownerName,distanceTraveledKm,ownerId,type,missing,state,lastPositionId"
 

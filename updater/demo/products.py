@@ -12,8 +12,8 @@ from updater.causes.cause import PRESENCE
 from updater.demo.data import MARK, batches, copy_lines, transaction
 from updater.demo.drift import SEED, Fault, Planted, id_at, stalled_change_time
 from updater.errors import ServiceError, UsageError
+from updater.files import shipped_folder
 from updater.progress import Progress
-from updater.resources import shipped_folder
 from updater.search.bulk import send_bulk
 from updater.search.engine import Engine
 from updater.settings import Settings

@@ -17,7 +17,7 @@ from pydantic import Field
 from updater import Skip
 from updater.errors import UsageError
 from updater.exports.description import Description, parse_description, unknown_keys
-from updater.resources import shipped_folder
+from updater.files import shipped_folder
 from updater.values.paths import leaves
 
 Transform = Callable[[dict[str, Any]], dict[str, Any] | Skip]

@@ -8,9 +8,9 @@ from updater.compare.profile import OwnRule, Profile
 from updater.database.connection import Advice
 from updater.database.query import Source, read_sql
 from updater.exports.datasets import Dataset
+from updater.files import shipped_folder
 from updater.geokrety.record import MAX_ID, gk_code, parse_id
 from updater.geokrety.text import normalise, normalise_all_stored, normalise_stored
-from updater.resources import shipped_folder
 from updater.settings import Settings
 from updater.settings.parsers import COMPARABLE_FIELDS
 from updater.values.equality import Rule

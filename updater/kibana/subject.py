@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from updater.resources import shipped_folder
+from updater.files import shipped_folder
 from updater.words import Words
 
 # Two table columns each, which is as many as a screen holds.

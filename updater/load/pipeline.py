@@ -18,6 +18,7 @@ from updater.exports.download import Download, Spool
 from updater.exports.fetching import fetch_export, source_hash
 from updater.exports.inference import complete_mappings
 from updater.exports.records import Records
+from updater.files import shipped_folder
 from updater.load import rollback, validation
 from updater.load.baseline import Baseline, count_live, read_baseline
 from updater.load.guard import guard_refusal
@@ -32,7 +33,6 @@ from updater.manifest.history import LOAD
 from updater.manifest.journal import Journal
 from updater.manifest.records import Record, State
 from updater.progress import Progress
-from updater.resources import shipped_folder
 from updater.search.aliases import AliasState, Index, IndexMeta, move_alias, read_alias, update_meta
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.lease import Lease

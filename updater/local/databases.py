@@ -2,7 +2,6 @@
 
 import secrets
 import signal
-from functools import partial
 from pathlib import Path
 
 import psycopg2
@@ -30,34 +29,33 @@ DATABASES = 256
 
 
 def postgresql(prefix: Path, *, keep_data: bool) -> ServerSpec:
-    return ServerSpec("PostgreSQL", partial(_prepare_postgresql, prefix, keep_data), _postgresql_answers)
+    def prepare(folder: Path) -> Launch:
+        password = folder / "password"
+        if not password.exists():
+            write_private(password, secrets.token_hex(12))
+            chown_to_server(password)
+        port = free_port()
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": port,
+            "unix_socket_directories": "",
+            "timezone": "UTC",
+            "max_connections": 200,
+            "shared_buffers": "256MB",
+            "max_wal_size": "4GB",
+            "wal_level": "minimal",
+            "max_wal_senders": 0,
+            "fsync": "on" if keep_data else "off",
+        }
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        return Launch(
+            f"postgresql://postgres:{password.read_text()}@127.0.0.1:{port}/postgres",
+            ["sh", "-c", INITIALISE_AND_RUN, "sh", str(prefix / "bin"), *options],
+            # PostgreSQL's fast and immediate shutdowns. SIGTERM would wait for clients, SIGKILL leak shared memory.
+            signal.SIGINT if keep_data else signal.SIGQUIT,
+        )
 
-
-def _prepare_postgresql(prefix: Path, keep_data: bool, folder: Path) -> Launch:
-    password = folder / "password"
-    if not password.exists():
-        write_private(password, secrets.token_hex(12))
-        chown_to_server(password)
-    port = free_port()
-    settings = {
-        "listen_addresses": "127.0.0.1",
-        "port": port,
-        "unix_socket_directories": "",
-        "timezone": "UTC",
-        "max_connections": 200,
-        "shared_buffers": "256MB",
-        "max_wal_size": "4GB",
-        "wal_level": "minimal",
-        "max_wal_senders": 0,
-        "fsync": "on" if keep_data else "off",
-    }
-    options = [f"--{name}={value}" for name, value in settings.items()]
-    return Launch(
-        f"postgresql://postgres:{password.read_text()}@127.0.0.1:{port}/postgres",
-        ["sh", "-c", INITIALISE_AND_RUN, "sh", str(prefix / "bin"), *options],
-        # PostgreSQL's fast and immediate shutdowns. SIGTERM would wait for clients, SIGKILL leak shared memory.
-        signal.SIGINT if keep_data else signal.SIGQUIT,
-    )
+    return ServerSpec("PostgreSQL", prepare, _postgresql_answers)
 
 
 def _postgresql_answers(url: str) -> bool:
@@ -69,26 +67,19 @@ def _postgresql_answers(url: str) -> bool:
 
 
 def redis_server(prefix: Path, *, keep_data: bool) -> ServerSpec:
-    return ServerSpec("Redis", partial(_prepare_redis, prefix, keep_data), _redis_answers)
+    def prepare(folder: Path) -> Launch:
+        port, password = free_port(), secrets.token_hex(12)
+        # In a file, since every user can read a command line.
+        config = folder / "redis.conf"
+        config.unlink(missing_ok=True)
+        write_private(config, f"requirepass {password}\n")
+        chown_to_server(config)
+        options = ["--bind", "127.0.0.1", "--port", str(port), "--databases", str(DATABASES)]
+        options += ["--save", "", "--appendonly", "yes" if keep_data else "no"]
+        command = [str(prefix / "bin/redis-server"), str(config), *options]
+        return Launch(f"redis://:{password}@127.0.0.1:{port}/0", command, signal.SIGTERM)
 
-
-def _prepare_redis(prefix: Path, keep_data: bool, folder: Path) -> Launch:
-    port, password = free_port(), secrets.token_hex(12)
-    # In a file, since every user can read a command line.
-    config = folder / "redis.conf"
-    config.unlink(missing_ok=True)
-    write_private(config, f"requirepass {password}\n")
-    chown_to_server(config)
-    command = [
-        str(prefix / "bin/redis-server"),
-        str(config),
-        *("--bind", "127.0.0.1"),
-        *("--port", str(port)),
-        *("--databases", str(DATABASES)),
-        *("--save", ""),
-        *("--appendonly", "yes" if keep_data else "no"),
-    ]
-    return Launch(f"redis://:{password}@127.0.0.1:{port}/0", command, signal.SIGTERM)
+    return ServerSpec("Redis", prepare, _redis_answers)
 
 
 def _redis_answers(url: str) -> bool:

@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 import requests
@@ -63,30 +62,27 @@ def single_node(prefix: Path, *, keep_data: bool, java_options: Sequence[str] = 
 
 
 def node(prefix: Path, settings: Mapping[str, str], java_options: Sequence[str], stop_signal: int) -> ServerSpec:
-    return ServerSpec("OpenSearch", partial(_prepare, prefix, settings, java_options, stop_signal), _answers)
+    def prepare(folder: Path) -> Launch:
+        """Call Java directly: the start script runs five other Java programs first."""
+        distribution = prefix / "libexec/opensearch"
+        port = free_port()
+        home = folder / "home"
+        paths = {"path.data": str(folder / "data/indices"), "path.logs": str(folder / "data/logs")}
+        _build_home(home, distribution, {**SETTINGS, **settings, **paths, "http.port": str(port)})
+        command = [
+            str(prefix / "lib/jvm/bin/java"),
+            *JAVA_OPTIONS,
+            *java_options,
+            f"-javaagent:{distribution}/agent/opensearch-agent.jar",
+            f"-Djava.io.tmpdir={home}/tmp",
+            f"-Dopensearch.path.home={home}",
+            f"-Dopensearch.path.conf={home}/config",
+            *("-cp", f"{distribution}/lib/*"),
+            "org.opensearch.bootstrap.OpenSearch",
+        ]
+        return Launch(f"http://127.0.0.1:{port}", command, stop_signal)
 
-
-def _prepare(
-    prefix: Path, settings: Mapping[str, str], java_options: Sequence[str], stop_signal: int, folder: Path
-) -> Launch:
-    """Call Java directly: the start script runs five other Java programs first."""
-    distribution = prefix / "libexec/opensearch"
-    port = free_port()
-    home = folder / "home"
-    paths = {"path.data": str(folder / "data/indices"), "path.logs": str(folder / "data/logs")}
-    _build_home(home, distribution, {**SETTINGS, **settings, **paths, "http.port": str(port)})
-    command = [
-        str(prefix / "lib/jvm/bin/java"),
-        *JAVA_OPTIONS,
-        *java_options,
-        f"-javaagent:{distribution}/agent/opensearch-agent.jar",
-        f"-Djava.io.tmpdir={home}/tmp",
-        f"-Dopensearch.path.home={home}",
-        f"-Dopensearch.path.conf={home}/config",
-        *("-cp", f"{distribution}/lib/*"),
-        "org.opensearch.bootstrap.OpenSearch",
-    ]
-    return Launch(f"http://127.0.0.1:{port}", command, stop_signal)
+    return ServerSpec("OpenSearch", prepare, _answers)
 
 
 def _build_home(home: Path, distribution: Path, settings: Mapping[str, str]) -> None:

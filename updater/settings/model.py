@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from updater.resources import shipped_folder
+from updater.files import shipped_folder
 from updater.settings import parsers
 
 GEOKRETY = "geokrety"
