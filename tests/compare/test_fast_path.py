@@ -98,7 +98,7 @@ def verdicts(made_up, chance, size, drift):
     hits = list(map(Hit, keys, map(json_parser(plan.shape.type, plan.shape.float_hook), documents)))
     with closing(Spool()) as ids, closing(Spool()) as kept:
         mirror = digest_mirror(plan, iter([hits[size // 2 :], hits[: size // 2]]), ids, kept)
-        fast = mirror.in_sync(plan, page, hash_keys(keys), plan.digest_rows(page, keys)).tolist()
+        fast = mirror.in_sync(plan, page, hash_keys(keys), plan.digest_rows(page)).tolist()
     rules = Rules(columns, [column.name for column in columns], "id")
     return fast, [rules.diff(row.key, [row], [hit]).verdict == "sync" for row, hit in pairs], pairs
 

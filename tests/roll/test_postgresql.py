@@ -82,7 +82,7 @@ def test_batches_of_long_names_are_bounded_in_bytes_on_both_sides(world):
 
     with Services(world.settings()).query() as opened:
         table = Table(*opened, ["name"], 5000)
-        pages = [len(page.keys()) for page in table.pages()]
+        pages = [len(page.keys) for page in table.pages()]
         look_ups = [len(rows) for rows in table.look_up([str(number) for number in range(1, count + 1)])]
 
     assert world.ok("reconcile")["roll"]["different"] == count

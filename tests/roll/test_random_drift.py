@@ -1,9 +1,10 @@
+import json
 import random
 from dataclasses import replace
 
 import pytest
 
-from tests.support.world import Geokret
+from tests.support.world import Geokret, geokrety
 
 NAMES = ["Red Boot", "Żółw", "Salt & Pepper", "<b>½ mole</b>", "Крот", "もぐら", '"quoted"', "100%"]
 CHANGES = {
@@ -53,3 +54,21 @@ def test_roll_reports_exactly_the_planted_drift(world, seed, batch_sizes):
         assert (world.keyed("ok") - ids["pending"], world.keyed("ko") - ids["pending"]) == (ids["sync"], unsync)
         counts = world.ok("status")["counts"]
         assert (counts["ok"], counts["ko"]) == (len(world.keyed("ok")), len(world.keyed("ko")))
+
+
+@pytest.mark.parametrize("shards", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_roll_reads_each_document_of_a_patched_index_once(world, shards):
+    world.env["ES_SHARDS"] = str(shards)
+    rows = geokrety(200)
+    world.set_both(rows)
+    world.ok("load")
+    extra = (1, 100, 101, 102, 200, 201)
+    world.set_database([row for row in rows if row.id not in extra])
+    world.set_export([replace(row, distance=6) if row.id in (2, 150) else row for row in rows] + [Geokret(201)])
+
+    result = world.ok("run")
+
+    different = dict.fromkeys((2, 150), ("different", ["distanceTraveledKm"]))
+    assert (result["load"]["mode"], result["roll"]["sync"]) == ("patched", 193)
+    assert world.reported(1) == different | dict.fromkeys(extra, ("extra", []))
+    assert json.loads(world.redis.get("updater:last-roll"))["documentCount"] == 201

@@ -90,8 +90,10 @@ class RollWriter(Listener):
         def save() -> None:
             for diffs in differences:
                 # A process that is stopping has no time to wait for Redis.
-                can_store = isinstance(error, ServiceError)
-                cases = self._open_cases(diffs) if can_store else [step.case for step in self._steps(diffs, {})]
+                if isinstance(error, ServiceError):
+                    cases = self._save(self._open_cases(diffs), diffs)
+                else:
+                    cases = [step.case for step in self._steps(diffs, {})]
                 log_differences(diffs, cases, self._store.profile)
 
         if isinstance(error, ServiceError | RedisError | Stopped) and not isinstance(error, LeaseLost):
@@ -104,8 +106,9 @@ class RollWriter(Listener):
         self._fence.run("follow_up", causes=msgspec.json.encode(comparison.causes).decode())
         self._advance(self._healed, "sync")
         self._advance(self._unjudged, "pending")
-        # One batch is logged while Redis stores the next.
-        for diffs, cases in read_ahead((diffs, self._open_cases(diffs)) for diffs in comparison.differences()):
+        # While Redis stores one batch, the one before is logged and the one after is worked out.
+        advanced = read_ahead((self._open_cases(diffs), diffs) for diffs in comparison.differences())
+        for cases, diffs in read_ahead((self._save(steps, diffs), diffs) for steps, diffs in advanced):
             log_differences(diffs, cases, self._store.profile)
             for diff, case in zip(diffs, cases, strict=True):
                 if case.accepted:
@@ -138,11 +141,9 @@ class RollWriter(Listener):
     def abandon(self) -> None:
         replace(self._fence, steps=None).abandon_running_roll()
 
-    def _open_cases(self, diffs: list[RecordDiff]) -> list[Case]:
+    def _open_cases(self, diffs: list[RecordDiff]) -> list[Step]:
         note_rejections(diffs, self._rejections)
-        steps = self._steps(diffs, self._store.read_former([diff.key for diff in diffs]))
-        self._save(steps, diffs)
-        return [step.case for step in steps]
+        return self._steps(diffs, self._store.read_former([diff.key for diff in diffs]))
 
     def _steps(self, diffs: Sequence[RecordDiff], former: Mapping[Key, Case]) -> list[Step]:
         now, roll_id = self._context.now, self.roll_id
@@ -156,7 +157,7 @@ class RollWriter(Listener):
             diffs = [RecordDiff(case.key, verdict) for case in cases]
             self._save(self._steps(diffs, {case.key: case for case in cases}), diffs)
 
-    def _save(self, steps: Sequence[Step], diffs: Sequence[RecordDiff]) -> None:
+    def _save(self, steps: Sequence[Step], diffs: Sequence[RecordDiff]) -> list[Case]:
         causes = (cause for diff in diffs for cause in diff.causes.values())
         save_steps(steps, self._fence, self._store.profile, self._flush_logs, causes)
         last_finished = self._previous.result.roll_id if self._previous else -1
@@ -171,6 +172,7 @@ class RollWriter(Listener):
             else:
                 self._tally["ok"] += outcome != "gone"
                 self._tally["dropped"] += outcome == "dropped"
+        return [step.case for step in steps]
 
     def _count_in_sets(self, case: Case) -> None:
         self._tally[case.state] += 1

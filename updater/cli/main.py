@@ -340,7 +340,7 @@ def main() -> None:
     # Nor need Python search every imported module for cycles as it exits.
     atexit.register(gc.freeze)
     # A thread that feeds a server needs the interpreter only briefly, and the server idles while it waits for that.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0005)
     # With one heap for all threads, the C library reuses what any of them has freed. Not every library has the option.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -9,7 +9,7 @@ spelling fits, such as a price with a tolerance, stays out of the digest. Its va
 
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress
 from operator import attrgetter
@@ -28,6 +28,7 @@ from updater.search.reading import Hit
 from updater.values.equality import Rule
 from updater.values.keys import Key
 from updater.values.parsing import json_parser, parse_json
+from updater.values.paths import parents
 from updater.values.spelling import Spelling, spellings_for
 
 Numbers = NDArray[np.int64]
@@ -71,10 +72,10 @@ def repeats_in(ordered: Numbers) -> Numbers:
     return np.compress(ordered[1:] == ordered[:-1], ordered[1:])
 
 
-def _digests(keys: Sequence[Key], columns: Sequence[Sequence[Any]]) -> Numbers:
+def _digests(count: int, columns: Sequence[Iterable[Any]]) -> Numbers:
     # JSON escapes line breaks, so each record is one line.
-    lines = _encoder.encode_lines(zip(keys, *columns, strict=True)).splitlines()
-    return np.fromiter(map(xxh3_64_intdigest, lines), np.uint64, len(keys)).view(np.int64)
+    lines = _encoder.encode_lines(zip(*columns, strict=True) if columns else [None] * count).split(b"\n")
+    return np.fromiter(map(xxh3_64_intdigest, lines), np.uint64, count).view(np.int64)
 
 
 class Plan:
@@ -100,9 +101,10 @@ class Plan:
         ]
         self.shape = Shape(self.paths, msgspec.defstruct("Document", members, gc=False), _without_trailing_zeros)
 
-    def digest_rows(self, page: Page, keys: Sequence[Key]) -> Numbers:
+    def digest_rows(self, page: Page) -> Numbers:
+        keys = page.keys
         columns = [respell(_parse_for_digest(page.columns[column.name]), keys) for column, respell in self.digested]
-        digests = _digests(keys, columns)
+        digests = _digests(len(keys), columns)
         for column, respell in self.digested:
             if respell is _as_it_is and (tests := [rule.trusts for rule in _distinct_rules(column) if rule.trusts]):
                 values = parse_json(page.columns[column.name])
@@ -112,11 +114,11 @@ class Plan:
             digests[[key in too_large for key in keys]] = _UNSURE_ROW
         return digests
 
-    def digest_documents(self, hits: Sequence[Hit], keys: Sequence[Key]) -> tuple[Numbers, list[bytes]]:
+    def digest_documents(self, hits: Sequence[Hit]) -> tuple[Numbers, list[bytes]]:
         """Also gives the values of the kept columns, as a JSON array for each document."""
         absent = self.shape.type()
         documents = [absent if hit.source is None else hit.source for hit in hits]
-        digests = _digests(keys, [self._values_for_digest(column, documents) for column, _ in self.digested])
+        digests = _digests(len(hits), [self._values_for_digest(column, documents) for column, _ in self.digested])
         unsure = [
             at for at, hit in enumerate(hits) if hit.too_large or (hit.ignored and self._is_compared(hit.ignored))
         ]
@@ -137,17 +139,18 @@ class Plan:
 
     def _values_for_digest(self, column: Column, documents: Sequence[Any]) -> Any:
         values = self._values(column, documents)
-        return _parse_for_digest(_encoder.encode(values)) if column.paths[0] in self._unparsed else values
+        return _parse_for_digest(_encoder.encode(list(values))) if column.paths[0] in self._unparsed else values
 
-    def _values(self, column: Column, documents: Sequence[Any]) -> list[Any]:
+    def _values(self, column: Column, documents: Sequence[Any]) -> Iterable[Any]:
+        # Lazy, so that all of a document's fields are read while it is in the processor's cache.
         if _is_top_level(column):
-            return list(map(attrgetter(self._members[column.paths[0]]), documents))
+            return map(attrgetter(self._members[column.paths[0]]), documents)
         members = {head: self._members[head] for path in column.paths for head in _heads(path)}
         parts = [
             {head: value for head, member in members.items() if (value := getattr(document, member)) is not _NULL}
             for document in documents
         ]
-        return list(map(column.value_in, parse_json(_encoder.encode(parts))))
+        return map(column.value_in, parse_json(_encoder.encode(parts)))
 
     def _is_compared(self, fields: Sequence[str]) -> bool:
         """A sub-field such as `name.keyword` looks like a field inside `name`, so only long texts are let off."""
@@ -175,18 +178,21 @@ class MirrorDigests(NamedTuple):
 
 
 def digest_mirror(plan: Plan, pages: Iterator[list[Hit]], ids: Spool, kept: Spool) -> MirrorDigests:
-    """Writes each page's ids to `ids`, as JSON."""
+    """Writes each page's ids to `ids`, as MessagePack."""
     hashes, digests, sizes = array("q"), array("q"), array("q")
     for hits in pages:
         keys = [hit.id for hit in hits]
-        page_digests, values = plan.digest_documents(hits, keys)
+        page_digests, values = plan.digest_documents(hits)
         hashes.frombytes(hash_keys(keys).tobytes())
         digests.frombytes(page_digests.tobytes())
         sizes.extend(map(len, values))
-        ids.append(msgspec.json.encode(keys))
+        ids.append(msgspec.msgpack.encode(keys))
         kept.append(b"".join(values))
     order = np.argsort(np.asarray(hashes))
-    ordered, ordered_digests = np.asarray(hashes)[order], np.asarray(digests)[order]
+    # In place, since at ten million documents each further array takes 80 MB.
+    ordered, ordered_digests = np.asarray(hashes), np.asarray(digests)
+    ordered.sort()
+    ordered_digests[:] = ordered_digests[order]
     # The first copy of a repeated id is the one that `find_in` gives.
     ordered_digests[np.searchsorted(ordered, repeats_in(ordered))] = _UNSURE_DOCUMENT
     lengths = np.asarray(sizes)
@@ -201,7 +207,7 @@ def _is_top_level(column: Column) -> bool:
 
 def _heads(path: str) -> list[str]:
     """A document may spell `a.b.c` with any of `a`, `a.b` and `a.b.c` at its top."""
-    return [*(path[:at] for at, character in enumerate(path) if character == "."), path]
+    return [*parents(path), path]
 
 
 def _distinct_rules(column: Column) -> list[Rule]:
@@ -231,7 +237,8 @@ def _choose_spelling(column: Column, sample: Sequence[tuple[Row, Hit]]) -> Respe
         if sum(trusts(row.values[column.name]) for row, _ in equal) < _MIN_MATCHING_SHARE * len(equal):
             return None
     ours = _parse_for_digest(_encoder.encode([row.values[column.name] for row, _ in equal]))
-    theirs = _digests(keys, [_parse_for_digest(_encoder.encode([column.value_in(hit.source) for _, hit in equal]))])
-    matches = [int(np.sum(_digests(keys, [respell(ours, keys)]) == theirs)) for respell in options]
+    values = [column.value_in(hit.source) for _, hit in equal]
+    theirs = _digests(len(keys), [_parse_for_digest(_encoder.encode(values))])
+    matches = [int(np.sum(_digests(len(keys), [respell(ours, keys)]) == theirs)) for respell in options]
     best = max(matches)
     return options[matches.index(best)] if best >= _MIN_MATCHING_SHARE * len(equal) else None

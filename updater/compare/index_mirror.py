@@ -7,6 +7,7 @@ import msgspec
 
 from updater.compare.mirror import Documents, Fields, Result, Shape, mapped_fields
 from updater.errors import ServiceError, UsageError
+from updater.search.aliases import IndexMeta
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.reading import Hit, Place, at_random, get_documents, read_index, search_ids
 from updater.values.keys import Key
@@ -21,10 +22,11 @@ _FORBIDDEN = 403
 
 
 class IndexMirror:
-    """`query` selects the documents that count, in an index that several tables share."""
+    """`query` selects the documents that count, in an index that several tables share. A load leaves `meta`."""
 
-    def __init__(self, engine: Engine, index: str, query: Json | None = None, *, is_moving: bool) -> None:
-        self._engine, self.index, self.query, self.is_moving = engine, index, query, is_moving
+    def __init__(self, engine: Engine, index: str, query: Json | None = None, meta: IndexMeta | None = None) -> None:
+        self._engine, self.index, self.query, self.is_moving = engine, index, query, meta is None
+        self._parts = _halves_if_patched(meta) if meta else []
         # An account may be allowed to search an index, but not to see how it is set up.
         self.indices: Json = engine.call("GET", f"/{index}", absent=(_FORBIDDEN, 404), flat_settings=True)
         count, sample = self._read_sample()
@@ -68,6 +70,7 @@ class IndexMirror:
             query=self.query,
             source_type=shape.type,
             float_hook=shape.float_hook,
+            parts=self._parts,
         )
 
     def look_up(self, keys: Sequence[Key]) -> Iterator[Documents]:
@@ -150,6 +153,15 @@ class IndexMirror:
         if may_be_unmapped and self.fields.count > len(self.fields.sample):
             read_index(self._engine, self.index, note_fields, query=self.query)
         return self.fields.known
+
+
+def _halves_if_patched(meta: IndexMeta) -> list[Json]:
+    """A shard fetches a page on one core, and several times slower if deleted documents lie among its own."""
+    writes = [number + 1 for number in meta.sequence_numbers or ()]
+    if sum(writes) <= (meta.count or 0):
+        return []
+    older = {"range": {"_seq_no": {"lt": max(writes) // 2}}}
+    return [older, {"bool": {"must_not": older}}]
 
 
 def _by_key(batches: Iterable[list[Hit]], unseen: dict[Key, None]) -> Iterator[Documents]:

@@ -8,8 +8,8 @@ from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
+from msgspec import msgpack
 
 from updater.background import in_background, map_ahead, read_ahead
 from updater.compare.fast_path import Flags, MirrorDigests, Numbers, Plan, digest_mirror, find_in, hash_keys, repeats_in
@@ -125,11 +125,10 @@ class Scan:
             for page in read_ahead(self._sides.table.pages()):
                 if self._is_closed.is_set():
                     break
-                keys = page.keys()
-                digests, key_hashes = plan.digest_rows(page, keys).tobytes(), hash_keys(keys).tobytes()
-                self._pages.append(msgspec.msgpack.encode((page, key_hashes, digests)))
+                digests, key_hashes = plan.digest_rows(page).tobytes(), hash_keys(page.keys).tobytes()
+                self._pages.append(msgpack.encode((page, key_hashes, digests)))
                 hashes += key_hashes
-                self._progress.advance(len(keys))
+                self._progress.advance(len(page.keys))
         except ServiceError as error:
             failure = error
         self._row_hashes, self.rows_read_at = np.frombuffer(hashes, np.int64), time.monotonic()
@@ -146,12 +145,12 @@ class Scan:
         return digest_mirror(plan, counting(), self._mirror_ids, self._spool())
 
     def _read_back(self) -> Iterator[tuple[Page, bytes, bytes]]:
-        return map(msgspec.msgpack.Decoder(tuple[Page, bytes, bytes]).decode, self._pages)
+        return map(msgpack.Decoder(tuple[Page, bytes, bytes]).decode, self._pages)
 
     def _require_common_id(self, documents_without_rows: int) -> None:
         sides = self._sides
         if sides.needs_common_id and 0 < self.documents == documents_without_rows:
-            ours, theirs = next(self._read_back())[0].keys()[0], msgspec.json.decode(next(iter(self._mirror_ids)))[0]
+            ours, theirs = next(self._read_back())[0].keys[0], msgpack.decode(next(iter(self._mirror_ids)))[0]
             raise UsageError(
                 f"The two sides have no id in common: the database has {ours!r}, and {sides.profile.words.mirror} has "
                 f"{theirs!r}. Name the key with --key, or its form with --set idFormat=...{init_hint(sides.profile)}"
@@ -160,7 +159,7 @@ class Scan:
     def _suspects(self, plan: Plan, mirror: MirrorDigests) -> Iterator[_Suspects]:
         repeated, met, position = repeats_in(self._row_hashes), TextSet(), 0
         for page, key_hashes, digests in self._read_back():
-            keys, hashes = page.keys(), np.frombuffer(key_hashes, np.int64)
+            keys, hashes = page.keys, np.frombuffer(key_hashes, np.int64)
             is_sync = mirror.in_sync(plan, page, hashes, np.frombuffer(digests, np.int64))
             may_repeat = find_in(repeated, hashes)[1]
             # The next page starts after the last key, so it skips any further rows of that key.
@@ -168,7 +167,7 @@ class Scan:
             places = np.flatnonzero(~is_sync & ~may_repeat).tolist()
             rows = page.rows(places) if places else []
             yield _Suspects(
-                Batch(list(compress(keys, (is_sync & ~may_repeat).tolist())), (), keys, page.times_of_change()),
+                Batch(list(compress(keys, (is_sync & ~may_repeat).tolist())), (), keys, page.times_of_change),
                 {row.key: (row, position + at) for row, at in zip(rows, places, strict=True)},
                 {keys[at]: position + at for at in np.flatnonzero(may_repeat).tolist() if met.add_new(keys[at])},
                 sum(map(len, page.columns.values())),
@@ -196,7 +195,7 @@ class Scan:
         """The mirror's ids that have these hashes, which are in order."""
         found: list[Key] = []
         met = TextSet()
-        for keys in map(msgspec.json.decode, self._mirror_ids if len(key_hashes) else ()):
+        for keys in map(msgpack.decode, self._mirror_ids if len(key_hashes) else ()):
             found += filter(met.add_new, compress(keys, find_in(key_hashes, hash_keys(keys))[1].tolist()))
             if len(found) >= LOOKUP_BATCH_SIZE:
                 yield found

@@ -70,9 +70,8 @@ def open_sides(
         connection, query = opened.enter_context(open_query(profile, settings, timeout))
         mirror: Mirror
         if engine:
-            mirror = IndexMirror(
-                engine, live.name if live else profile.index, profile.dataset.filter, is_moving=not live
-            )
+            name = live.name if live else profile.index
+            mirror = IndexMirror(engine, name, profile.dataset.filter, live.meta if live else None)
         else:
             # Imported here, since comparing with an index needs none of the exports' readers.
             from updater.compare.export_mirror import ExportMirror

@@ -53,7 +53,7 @@ class Row(NamedTuple):
     copies: int = 1
 
 
-class Page(msgspec.Struct, array_like=True):
+class Page(msgspec.Struct, array_like=True, dict=True):
     """Rows by column, each column as the text of a JSON array. That is cheap to send, to keep and to read."""
 
     ids: str
@@ -63,9 +63,11 @@ class Page(msgspec.Struct, array_like=True):
     remarks: str | None
     columns: dict[str, str]
 
+    @cached_property
     def keys(self) -> list[Key]:
         return msgspec.json.decode(self.ids, type=list[str])
 
+    @cached_property
     def times_of_change(self) -> list[float | None]:
         return msgspec.json.decode(self.changed_at, type=list[float | None])
 
@@ -78,7 +80,7 @@ class Page(msgspec.Struct, array_like=True):
 
         remarks = {key: rest for key, *rest in parse_json(self.remarks or "[]")}
         columns = [parse_json(picked(column)) for column in self.columns.values()]
-        keys, changed = msgspec.json.decode(picked(self.ids)), msgspec.json.decode(picked(self.changed_at))
+        keys, changed = [self.keys[at] for at in places], [self.times_of_change[at] for at in places]
         created = msgspec.json.decode(picked(self.created_at)) if self.created_at else [None] * len(keys)
         return [
             Row(key, dict(zip(self.columns, values, strict=True)), changed_at, created_at, *remarks.get(key, ()))
@@ -132,7 +134,7 @@ class Table:
         remaining = sorted(keys)
         while remaining:
             page, _, size = self._read(self._having(remaining), columns, len(remaining) * _MAX_ROWS_PER_KEY)
-            rows = page.rows(range(len(page.keys()))) if page else []
+            rows = page.rows(range(len(page.keys))) if page else []
             done = remaining.index(rows[-1].key) + 1 if size >= PAGE_BYTES else len(remaining)
             found: dict[Key, list[Row]] = {key: [] for key in remaining[:done]}
             for row in rows:
@@ -246,10 +248,15 @@ class Table:
         """A page, the number of its rows with the last one's `order` as text, and its size in bytes."""
         types = [self.query.columns[name] for name in names]
         values = {f"v{at}": _as_value(_column(name), types[at]) for at, name in enumerate(names)}
-        sized = [f"v{at}" for at, each in enumerate(types) if each.kind not in _FIXED_SIZE]
+        # Text may be stored compressed. JSON that was just made is not, and `pg_column_size` need not copy it.
+        sized = {
+            name: "octet_length" if each.name in _TEXT_TYPES else "pg_column_size"
+            for name, each in zip(values, types, strict=True)
+            if each.kind not in _FIXED_SIZE
+        }
         positions = {f"o{at}": each for at, each in enumerate(order)}
         selected = {"id": self._id, **self._times(), "copies": rows[1], **values, **positions}
-        sizes = "".join(f" + COALESCE(octet_length({name}::text), 0)" for name in sized)
+        sizes = "".join(f" + COALESCE({measure}({name}), 0)" for name, measure in sized.items())
         # As a float, since a sum of bigints is a slow decimal.
         size = f"octet_length(id)::float8 + {_VALUE_BYTES * len(names)}{sizes}"
         too_large = f"size > {MAX_ROW_BYTES}"

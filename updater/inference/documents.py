@@ -23,12 +23,12 @@ class DocumentSampler:
         self._engine, self._index = engine, index
         # The bytes of the longest document that was read.
         self.longest = 0
-        self._whole = IndexMirror(engine, index, is_moving=True).fields
+        self._whole = IndexMirror(engine, index).fields
         self.mappings = {path: field for each in self._whole.mappings.values() for path, field in mapped_fields(each)}
 
     def fields(self, query: Json | None) -> Fields:
         """What `compare` will know of the documents."""
-        return IndexMirror(self._engine, self._index, query, is_moving=True).fields if query else self._whole
+        return IndexMirror(self._engine, self._index, query).fields if query else self._whole
 
     def random(self, size: int, query: Json | None = None, max_bytes: int = _MAX_BYTES) -> dict[str, Json]:
         body = {"query": at_random(query, is_repeatable=True), "size": size, "_source": False}

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
+from itertools import chain, zip_longest
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import msgspec
@@ -71,14 +72,17 @@ def read_index(
     query: Json | None = None,
     source_type: Any = Any,
     float_hook: FloatHook = Decimal,
+    parts: Sequence[Json] = (),
 ) -> Result:
     """Passes every document to `consume`, in pages and in no order. After a page that is too large it is called anew.
 
     A scroll's pages cannot shrink, so the second reading scrolls ids only, and fetches them in batches that can.
+    `parts` are filters that share the documents out among scrolls, which then run side by side.
     """
-    reader = _Reader(engine, source, source_type, float_hook)
-    if size := _page_size(_Reader(engine, source, msgspec.Raw), index, query) if source else PAGE_SIZE:
-        with contextlib.suppress(_PageTooLarge), contextlib.closing(reader.pages(index, query, size)) as pages:
+    reader, query = _Reader(engine, source, source_type, float_hook), query or {"match_all": {}}
+    queries = [{"bool": {"filter": [query, part]}} for part in parts] or [query]
+    if size := _page_size(_Reader(engine, source, msgspec.Raw), index, query) // len(queries) if source else PAGE_SIZE:
+        with contextlib.suppress(_PageTooLarge), contextlib.closing(reader.pages(index, queries, size)) as pages:
             return consume(pages)
     with contextlib.closing(reader.pages_by_id(index, query)) as pages:
         return consume(pages)
@@ -161,7 +165,7 @@ def _is_too_large(error: EngineError) -> bool:
     return isinstance(error, ReplyTooLarge | _TooManyHits) or error.status == 429
 
 
-def _page_size(reader: "_Reader", index: str, query: Json | None) -> int:
+def _page_size(reader: "_Reader", index: str, query: Json) -> int:
     """A safe page size, from a growing random sample. 0 means that documents must be fetched by id."""
     size, largest = _FIRST_BATCH_SIZE, 1
     while True:
@@ -192,16 +196,20 @@ class _Reader:
         got: Any = msgspec.defstruct("Hit", [("found", bool | None, None), ("error", Any, None)], bases=(hit,))
         self._parse = json_parser(_Reply[hit, got], float_hook)
 
-    def pages(self, index: str, query: Json | None, size: int) -> Generator[list[Hit], None, None]:
+    def pages(self, index: str, queries: Sequence[Json], size: int) -> Generator[list[Hit], None, None]:
+        scrolls = [self.scroll(index, {"query": query, "size": size}, can_shrink=True) for query in queries]
         try:
-            yield from self.scroll(index, {"query": query or {"match_all": {}}, "size": size}, can_shrink=True)
+            yield from filter(None, chain.from_iterable(zip_longest(*scrolls)))
         except EngineError as error:
             if _is_too_large(error):
                 raise _PageTooLarge from None
             raise
+        finally:
+            for each in scrolls:
+                each.close()
 
-    def pages_by_id(self, index: str, query: Json | None) -> Generator[list[Hit], None, None]:
-        body = {"query": query or {"match_all": {}}, "size": PAGE_SIZE}
+    def pages_by_id(self, index: str, query: Json) -> Generator[list[Hit], None, None]:
+        body = {"query": query, "size": PAGE_SIZE}
         with contextlib.closing(_Reader(self._engine, False).scroll(index, body)) as listed:
             for page in listed:
                 unread = {hit.place for hit in page}

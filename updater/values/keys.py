@@ -25,7 +25,7 @@ _PART_PATTERNS = {
 
 def as_integer(key: Key) -> int | None:
     """The id as a number, or None unless a bigint column would give exactly this text."""
-    return int(key) if _INTEGER.fullmatch(key) and -(2**63) <= int(key) < 2**63 else None
+    return number if _INTEGER.fullmatch(key) and -(2**63) <= (number := int(key)) < 2**63 else None
 
 
 def sort_key(key: Key) -> tuple[float, Key]:
