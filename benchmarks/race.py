@@ -11,11 +11,13 @@ from benchmarks.bed import Bed
 from benchmarks.measuring import Measure
 
 OURS, UNCHANGED, FLOOR, TEXTBOOK, ELASTICDUMP = "ours", "ours, export unchanged", "floor", "textbook", "elasticdump"
-PATCHED, FULL_LOAD, BASELINE = "ours, 1% changed", "ours, a full load alone", "the baseline's full load"
+FIRST_PATCH, LATER_PATCH = "ours, 1% changed since a full load", "ours, 1% changed since a patch"
+FULL_LOAD, BASELINE = "ours, a full load alone", "the baseline's full load"
 # By their names on the command line, in the order of their turns.
 CONTENDERS = {
     "forced": OURS,
-    "patched": PATCHED,
+    "first-patch": FIRST_PATCH,
+    "later-patch": LATER_PATCH,
     "unchanged": UNCHANGED,
     "floor": FLOOR,
     "textbook": TEXTBOOK,
@@ -36,7 +38,8 @@ def race(
     """With a `baseline`, its full load and ours take turns too."""
     known: dict[str, Callable[[Bed], Measure]] = {
         OURS: contenders.ours,
-        PATCHED: contenders.ours_patched,
+        FIRST_PATCH: contenders.ours_first_patch,
+        LATER_PATCH: contenders.ours_later_patch,
         UNCHANGED: contenders.ours_unchanged,
         FLOOR: contenders.floor,
         TEXTBOOK: contenders.textbook,
@@ -73,7 +76,8 @@ def rows(results: Results) -> Iterator[Sequence[str]]:
 
 
 def ratios(results: Results) -> Iterator[str]:
-    for name, label in ((PATCHED, "With 1% changed"), (OURS, "Forced to load in full")):
+    labels = {FIRST_PATCH: "With a first patch", LATER_PATCH: "With a later patch", OURS: "Forced to load in full"}
+    for name, label in labels.items():
         if name not in results:
             continue
         whole, load = seconds(results[name]), median(turn.load_seconds for turn in results[name])
