@@ -16,7 +16,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --numprocesses 3 --dist worksteal
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
