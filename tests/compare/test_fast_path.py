@@ -69,12 +69,12 @@ def made_up_column(chance, name):
         return [each + Decimal("0.004") if isinstance(each, Decimal) else each for each in values]
 
     spell = own.spelling if own else chance.choice([list, list, nudged, *spellings_for(kind)])
-    paths = chance.choice([[name], [name], [f"inner{name}.value"]])
+    paths = chance.choice([[name], [name], [f"inner{name}.value"], [f'{name} in "\\']])
     return Column(name, kind, paths, {"": rule}, own_rule=own), [*values, "null"], spell
 
 
 def member(column, text):
-    outer, _, inner = column.paths[0].partition(".")
+    outer, _, inner = encode(column.paths[0]).decode()[1:-1].partition(".")
     return f'"{outer}": {{"{inner}": {text}}}' if inner else f'"{outer}": {text}'
 
 
@@ -129,3 +129,11 @@ def test_column_that_is_spelt_otherwise_or_has_a_tolerance_stays_on_the_fast_pat
         column = Column("c", kind, ["c"], {"": rule_for(kind, CompareOptions(tolerance=tolerance))})
 
         assert verdicts([(column, values, spell)], random.Random(0), 30, drift=0)[0] == [True] * 30
+
+
+def test_field_whose_name_json_escapes_stays_on_the_fast_path_with_the_others():
+    kind = column_type("numeric", 2)
+    columns = [Column(name, kind, [name], {"": rule_for(kind, CompareOptions())}) for name in ('width (")', "price")]
+    made_up = [(column, ["1.50", "10.00", "null"], list) for column in columns]
+
+    assert verdicts(made_up, random.Random(0), 30, drift=0)[0] == [True] * 30

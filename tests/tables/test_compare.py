@@ -174,3 +174,12 @@ def test_each_mistake_is_named_with_its_way_out(shop, world):
     ]:
         outcome = shop.compare(*options)
         assert (outcome.code, words in outcome.said) == (code, True), outcome.stderr
+
+
+def test_ids_whose_characters_have_the_same_bytes_are_told_apart(shop, world):
+    """Python gives "ba" and "慢" one hash, and "ef" and "晥" another."""
+    world.sql("CREATE TABLE products AS SELECT unnest(ARRAY['ba', 'ef', 'y', 'z']) AS sku, 'Mug' AS name")
+    shop.create()
+    shop.put({key: {"name": "Mug"} for key in ("慢", "ef", "晥", "y", "z")})
+
+    assert shop.differences("--key", "sku")[1] == {"ba": ("missing", []), "慢": ("extra", []), "晥": ("extra", [])}

@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import msgspec
@@ -35,12 +35,14 @@ Numbers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 # Takes a column's values and their rows' ids.
 Respell = Callable[[Sequence[Any], Sequence[Key]], Sequence[Any]]
+# Takes a document, and gives one of its top-level fields.
+Getter = Callable[[Any], Any]
 
 # A row that misses the fast path costs about as much as thirty that keep a column's values.
 _MIN_MATCHING_SHARE = 0.97
 # The digests of a document and of a row that must take the exact rules.
 _UNSURE_DOCUMENT, _UNSURE_ROW = 0, 1
-# msgspec reads no field into a struct whose name has one of these.
+# msgspec reads no field into a struct whose name has one of these. A dict can, a little more slowly.
 _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 _NULL = msgspec.Raw(b"null")
 _encoder = msgspec.json.Encoder(decimal_format="number")
@@ -55,7 +57,8 @@ _parse_for_digest = json_parser(float_hook=_without_trailing_zeros)
 
 
 def hash_keys(keys: Sequence[Key]) -> Numbers:
-    return np.fromiter(map(hash, keys), np.int64, len(keys))
+    # The hash of a str is that of its bytes in memory, which "ba" shares with "慢".
+    return np.fromiter(map(hash, map(str.encode, keys)), np.int64, len(keys))
 
 
 def find_in(ordered: Numbers, wanted: Numbers) -> tuple[Numbers, Flags]:
@@ -83,23 +86,27 @@ class Plan:
 
     def __init__(self, columns: Sequence[Column], sample: Sequence[tuple[Row, Hit]]) -> None:
         self.paths = list(dict.fromkeys(path for column in columns for path in column.paths))
-        self._is_off = any(map(_ESCAPED_IN_JSON.search, self.paths))
-        columns = () if self._is_off else columns
         chosen = [(column, _choose_spelling(column, sample)) for column in columns]
         self.digested = [(column, respell) for column, respell in chosen if respell]
         self.kept = [column for column, respell in chosen if not respell]
         heads = dict.fromkeys(head for column in columns for path in column.paths for head in _heads(path))
-        self._members = {head: f"f{number}" for number, head in enumerate(heads)}
         # A top-level field that only goes into the digest is parsed for that with the reply. Others stay JSON for now.
         others = [*self.kept, *(column for column, _ in self.digested if not _is_top_level(column))]
         self._unparsed = {head for column in others for path in column.paths for head in _heads(path)}
-        members = [
-            (member, msgspec.Raw, msgspec.field(default=_NULL, name=head))
-            if head in self._unparsed
-            else (member, Any, msgspec.field(default=None, name=head))
-            for head, member in self._members.items()
-        ]
-        self.shape = Shape(self.paths, msgspec.defstruct("Document", members, gc=False), _without_trailing_zeros)
+        document_type: Any
+        if any(map(_ESCAPED_IN_JSON.search, heads)):
+            document_type, self._unparsed = dict[str, msgspec.Raw], set(heads)
+            self._getters: dict[str, Getter] = {head: methodcaller("get", head, _NULL) for head in heads}
+        else:
+            members = [
+                (f"f{number}", msgspec.Raw, msgspec.field(default=_NULL, name=head))
+                if head in self._unparsed
+                else (f"f{number}", Any, msgspec.field(default=None, name=head))
+                for number, head in enumerate(heads)
+            ]
+            document_type = msgspec.defstruct("Document", members, gc=False)
+            self._getters = dict(zip(heads, map(attrgetter, document_type.__struct_fields__), strict=True))
+        self.shape = Shape(self.paths, document_type, _without_trailing_zeros)
 
     def digest_rows(self, page: Page) -> Numbers:
         keys = page.keys
@@ -122,7 +129,7 @@ class Plan:
         unsure = [
             at for at, hit in enumerate(hits) if hit.too_large or (hit.ignored and self._is_compared(hit.ignored))
         ]
-        digests[slice(None) if self._is_off else unsure] = _UNSURE_DOCUMENT
+        digests[unsure] = _UNSURE_DOCUMENT
         kept = zip(*(self._values(column, documents) for column in self.kept), strict=True)
         return digests, list(map(_encoder.encode, kept))
 
@@ -144,10 +151,10 @@ class Plan:
     def _values(self, column: Column, documents: Sequence[Any]) -> Iterable[Any]:
         # Lazy, so that all of a document's fields are read while it is in the processor's cache.
         if _is_top_level(column):
-            return map(attrgetter(self._members[column.paths[0]]), documents)
-        members = {head: self._members[head] for path in column.paths for head in _heads(path)}
+            return map(self._getters[column.paths[0]], documents)
+        getters = {head: self._getters[head] for path in column.paths for head in _heads(path)}
         parts = [
-            {head: value for head, member in members.items() if (value := getattr(document, member)) is not _NULL}
+            {head: value for head, get in getters.items() if (value := get(document)) is not _NULL}
             for document in documents
         ]
         return map(column.value_in, parse_json(_encoder.encode(parts)))
