@@ -164,7 +164,7 @@ def as_of(case: Case, now: float) -> Case:
 
 
 def _fault(case: Case, diff: RecordDiff, field: str, context: CheckContext) -> Fault:
-    before, digest = case.faults.get(field), "".join(diff.digests[field])
+    before, digest = case.faults.get(field), diff.fault_digest(field)
     since = before.since if before else context.now if case.faults else case.first_time
     # Between rolls, an unchanged difference keeps its cause, since the roll saw all the other rows too.
     if before and before.digest == digest and context.roll_id is None:
@@ -195,10 +195,10 @@ def from_hash(key: Key, stored: Mapping[str, str]) -> Case:
     if case.faults or not case.verdict:
         return case
     # The first format has no faults.
-    digests = digests_of(case.verdict, case.fields, *case.sides)
+    diff = RecordDiff(key, "different", digests=digests_of(case.verdict, case.fields, *case.sides))
     return replace(
         case,
-        faults={name: Fault(case.first_time, other(name).id, "".join(digests[name])) for name in case.wrong_fields},
+        faults={name: Fault(case.first_time, other(name).id, diff.fault_digest(name)) for name in case.wrong_fields},
     )
 
 

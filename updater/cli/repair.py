@@ -170,7 +170,7 @@ def _acceptances(services: Services, profile: Profile, options: Options) -> Acce
 
 
 def _is_accepted(acceptances: Acceptances, diff: RecordDiff, field: str) -> bool:
-    fault = Fault(0, diff.causes[field].id, "".join(diff.digests[field]))
+    fault = Fault(0, diff.causes[field].id, diff.fault_digest(field))
     return bool(acceptances.accepts(diff.key, field, fault))
 
 

@@ -75,6 +75,10 @@ class RecordDiff(msgspec.Struct, array_like=True, gc=False):
     def is_repeated(self) -> bool:
         return self.rows > 1 or self.documents > 1
 
+    def fault_digest(self, field: str) -> str:
+        """Of both values of one of `wrong_fields`. Cases and acceptances store it."""
+        return "".join(self.digests[field])
+
 
 @dataclass(frozen=True)
 class Column:
