@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.faults import Fault, engine, refuse  # noqa: F401
 from tests.support.world import Geokret, geokrety
 
 NAMES = ["Red Boot", "Żółw", "Salt & Pepper", "<b>½ mole</b>", "Крот", "もぐら", '"quoted"', "100%"]
@@ -56,9 +57,13 @@ def test_roll_reports_exactly_the_planted_drift(world, seed, batch_sizes):
         assert (counts["ok"], counts["ko"]) == (len(world.keyed("ok")), len(world.keyed("ko")))
 
 
-@pytest.mark.parametrize("shards", [1, pytest.param(3, marks=pytest.mark.slow)])
-def test_roll_reads_each_document_of_a_patched_index_once(world, shards):
+@pytest.mark.parametrize(
+    ("shards", "has_seq_no"), [(1, True), (1, False), pytest.param(3, True, marks=pytest.mark.slow)]
+)
+def test_roll_reads_each_document_of_a_patched_index_once(world, engine, shards, has_seq_no):  # noqa: F811
     world.env["ES_SHARDS"] = str(shards)
+    if not has_seq_no:
+        engine.hook = Fault("POST .*/_search", refuse(400, "illegal_argument_exception"), having="_seq_no")
     rows = geokrety(200)
     world.set_both(rows)
     world.ok("load")

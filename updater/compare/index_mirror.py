@@ -9,7 +9,7 @@ from updater.compare.mirror import Documents, Fields, Result, Shape, mapped_fiel
 from updater.errors import ServiceError, UsageError
 from updater.search.aliases import IndexMeta
 from updater.search.engine import Engine, EngineError, Json
-from updater.search.reading import Hit, Place, at_random, get_documents, read_index, search_ids
+from updater.search.reading import Hit, Place, at_random, get_documents, has_sequence_numbers, read_index, search_ids
 from updater.values.keys import Key
 from updater.values.paths import field_paths, value_at
 
@@ -26,7 +26,7 @@ class IndexMirror:
 
     def __init__(self, engine: Engine, index: str, query: Json | None = None, meta: IndexMeta | None = None) -> None:
         self._engine, self.index, self.query, self.is_moving = engine, index, query, meta is None
-        self._parts = _halves_if_patched(meta) if meta else []
+        self._meta = meta
         # An account may be allowed to search an index, but not to see how it is set up.
         self.indices: Json = engine.call("GET", f"/{index}", absent=(_FORBIDDEN, 404), flat_settings=True)
         count, sample = self._read_sample()
@@ -70,7 +70,7 @@ class IndexMirror:
             query=self.query,
             source_type=shape.type,
             float_hook=shape.float_hook,
-            parts=self._parts,
+            parts=self._halves_if_patched(),
         )
 
     def look_up(self, keys: Sequence[Key]) -> Iterator[Documents]:
@@ -83,6 +83,16 @@ class IndexMirror:
             return
         yield from _by_key(search_ids(self._engine, self.index, list(unseen), self.query), unseen)
         yield {key: [] for key in unseen}
+
+    def _halves_if_patched(self) -> list[Json]:
+        """A shard fetches a page on one core, and several times slower if deleted documents lie among its own."""
+        if not (self._meta and self._meta.sequence_numbers):
+            return []
+        writes = [number + 1 for number in self._meta.sequence_numbers]
+        if sum(writes) <= (self._meta.count or 0) or not has_sequence_numbers(self._engine, self.index):
+            return []
+        older = {"range": {"_seq_no": {"lt": max(writes) // 2}}}
+        return [older, {"bool": {"must_not": older}}]
 
     def _get_as_of_now(self, unseen: dict[Key, None]) -> Iterator[Documents]:
         """A search finds an id under any routing and in any index, but only as of the last refresh."""
@@ -153,15 +163,6 @@ class IndexMirror:
         if may_be_unmapped and self.fields.count > len(self.fields.sample):
             read_index(self._engine, self.index, note_fields, query=self.query)
         return self.fields.known
-
-
-def _halves_if_patched(meta: IndexMeta) -> list[Json]:
-    """A shard fetches a page on one core, and several times slower if deleted documents lie among its own."""
-    writes = [number + 1 for number in meta.sequence_numbers or ()]
-    if sum(writes) <= (meta.count or 0):
-        return []
-    older = {"range": {"_seq_no": {"lt": max(writes) // 2}}}
-    return [older, {"bool": {"must_not": older}}]
 
 
 def _by_key(batches: Iterable[list[Hit]], unseen: dict[Key, None]) -> Iterator[Documents]:

@@ -9,7 +9,7 @@ from updater.compare.index_mirror import IndexMirror
 from updater.compare.mirror import Fields, mapped_fields
 from updater.inference.ids import is_type_field, term_query, terms
 from updater.search.engine import Engine, Json
-from updater.search.reading import at_random, search_ids
+from updater.search.reading import at_random, has_sequence_numbers, search_ids
 from updater.values.parsing import parse_json
 
 _MAX_BYTES = 5 * 2**20
@@ -24,6 +24,7 @@ class DocumentSampler:
         # The bytes of the longest document that was read.
         self.longest = 0
         self._whole = IndexMirror(engine, index).fields
+        self._is_repeatable = has_sequence_numbers(engine, index)
         self.mappings = {path: field for each in self._whole.mappings.values() for path, field in mapped_fields(each)}
 
     def fields(self, query: Json | None) -> Fields:
@@ -31,7 +32,7 @@ class DocumentSampler:
         return IndexMirror(self._engine, self._index, query).fields if query else self._whole
 
     def random(self, size: int, query: Json | None = None, max_bytes: int = _MAX_BYTES) -> dict[str, Json]:
-        body = {"query": at_random(query, is_repeatable=True), "size": size, "_source": False}
+        body = {"query": at_random(query, is_repeatable=self._is_repeatable), "size": size, "_source": False}
         return self.get(
             [hit["_id"] for hit in self._engine.search(self._index, body)["hits"]["hits"]], query, max_bytes
         )

@@ -133,8 +133,19 @@ def scroll(engine: Engine, index: str, body: Json) -> Generator[list[Hit], None,
             raise
 
 
+def has_sequence_numbers(engine: Engine, index: str) -> bool:
+    """Elasticsearch refuses any query on `_seq_no` in an index that has `disable_sequence_numbers`."""
+    try:
+        engine.count(index, {"range": {"_seq_no": {"lt": 0}}})
+    except EngineError as error:
+        if error.status != 400:
+            raise
+        return False
+    return True
+
+
 def at_random(query: Json | None = None, *, share: float = 1, is_repeatable: bool = False) -> Json:
-    """A query for a random `share` of these documents, in random order."""
+    """A query for a random `share` of these documents, in random order. To repeat it takes sequence numbers."""
     functions = [{"random_score": {"seed": 0, "field": "_seq_no"} if is_repeatable else {}}]
     scoring = {"query": query or {"match_all": {}}, "functions": functions, "boost_mode": "replace"}
     return {"function_score": scoring | ({"min_score": 1 - share} if share < 1 else {})}
