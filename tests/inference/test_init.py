@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.faults import Fault, engine, refuse  # noqa: F401
 from tests.support.init import BARE, init
 
 ITEMS = """
@@ -181,6 +182,8 @@ def test_view_with_a_key_that_is_named(world, fill):
         ("has_video boolean", "n % 12 = 0", "has_video = false"),
         ("indexed_at timestamptz", "CASE WHEN n <= 185 THEN to_timestamp(n) END", "indexed_at IS NOT NULL"),
         ("sync_status text", "CASE WHEN n % 12 = 0 THEN 'failed' ELSE 'done' END", "sync_status = 'done'"),
+        ("status text", "CASE WHEN n % 12 = 0 THEN 'backorder' ELSE 'open' END", "status = 'open'"),
+        ("state int", "CASE WHEN n % 12 = 0 THEN 2 ELSE n % 2 END", "state <> 2"),
     ],
 )
 def test_small_group_of_missing_rows_stays_drift(world, fill, column, value, where):
@@ -190,6 +193,31 @@ def test_small_group_of_missing_rows_stays_drift(world, fill, column, value, whe
 
     assert "WHERE" not in written.sql
     assert written.differences() == {str(n): "missing" for (n,) in world.sql(f"SELECT id FROM items WHERE NOT {where}")}
+
+
+@pytest.mark.parametrize("drafts", [10, 80])
+def test_status_that_drift_took_is_not_left_out_with_the_drafts(world, fill, drafts):
+    status = f"CASE WHEN n <= 12 THEN 'backorder' WHEN n > {200 - drafts} THEN 'Draft' ELSE 'shelf ' || n % 2 END"
+    fill("status text", status, where="status ~ 'shelf'")
+
+    assert init(world, "items").differences() == dict.fromkeys(map(str, range(1, 13)), "missing")
+
+
+def test_condition_that_may_be_drift_is_written_as_a_comment_that_can_be_switched_on(world, fill):
+    fill("status text", "CASE WHEN n % 12 = 0 THEN 'staff''s' ELSE 'open' END", where="status = 'open'")
+    written = init(world, "items")
+
+    (written.folder / "query.sql").write_text(written.query.replace("-- WHERE", "WHERE"))
+
+    assert written.differences() == {}
+
+
+def test_index_without_sequence_numbers_is_sampled(world, fill, engine):  # noqa: F811
+    fill(count=20, where="id > 1")
+    engine.hook = Fault("POST .*/_search", refuse(400, "illegal_argument_exception"), having="_seq_no")
+
+    assert init(world, "items").differences() == {"1": "missing"}
+    assert engine.hook.hits
 
 
 @pytest.mark.parametrize("field", ["kind", "type"])

@@ -135,9 +135,15 @@ def _by_source(route: Route, columns: Sequence[Column], by_key: list[list[list[A
 
 
 def write_query(
-    table: Table, heading: Sequence[str], selected: Sequence[Selected], condition: Condition | None, reason: str
+    table: Table,
+    heading: Sequence[str],
+    selected: Sequence[Selected],
+    condition: Condition | None,
+    reason: str,
+    *,
+    is_rule: bool,
 ) -> str:
-    """`reason` is the comment on the condition, or on there being none."""
+    """`reason` is the comment on the condition, or on there being none. One that is no rule is commented out."""
     joins = _Joins()
     entries = []
     for each in selected:
@@ -146,6 +152,7 @@ def write_query(
         entry = expression if is_named else f"{expression} AS {_name(each.name)}"
         entries.append(textwrap.indent(_comment(each.comment), "    ") + f"    {entry}")
     where = f"WHERE {_test(joins.alias(condition.source.route), condition)}\n" if condition else ""
+    where = where if is_rule else textwrap.indent(where, "-- ")
     source = "\n".join([f"FROM {table.sql} t", *joins.clauses])
     columns = ",\n".join(entries)
     return f"{''.join(map(_comment, heading))}SELECT\n{columns}\n{source}\n{_comment(reason)}{where}"

@@ -46,8 +46,8 @@ def draft(found: Inference, *, row_security: bool) -> dict[str, str]:
         "rowSecurity": row_security,
         "compare": {name: each for name, each in options.items() if each},
     }
-    condition = found.split.condition if found.split and found.split.is_rule else None
-    query = write_query(found.table, list(_heading(found)), selected, condition, describe_rows(found))
+    condition, is_rule = (found.split.condition, found.split.is_rule) if found.split else (None, False)
+    query = write_query(found.table, list(_heading(found)), selected, condition, describe_rows(found), is_rule=is_rule)
     given = {name: value for name, value in description.items() if value}
     return {"query.sql": query, "dataset.json": json.dumps(given, indent=2) + "\n"}
 
@@ -76,7 +76,7 @@ def describe_rows(found: Inference) -> str:
     if split:
         return (
             f"Every row is expected: {counted} The others go with a value of {split.condition.source}, but are few "
-            "enough to be drift. If the application leaves them out on purpose, add a WHERE."
+            "enough to be drift. If the application leaves them out on purpose, uncomment the WHERE in query.sql."
         )
     if found.absent_count > drift_allowance(found.row_count):
         return f"Only {counted} No one column explains that. If the application leaves rows out, add a WHERE."

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from updater.causes.evidence import drift_allowance
@@ -14,8 +15,15 @@ from updater.values.types import INSTANTS
 
 _LIFECYCLE = re.compile(
     r"(un|in|dis|non?)?(publish.*|activ(e|ated)|delet.*|archiv.*|visib.*|hidden|live|draft|enabled|abled|public|private"
-    r"|status|state|listed|searchable|indexable|noindex|approved|discard.*|removed|trashed|expire[sd]|banned|suspended"
+    r"|listed|searchable|indexable|noindex|approved|discard.*|removed|trashed|expire[sd]|banned|suspended"
     r"|deactivated|available|discontinued|retired|spam|blocked|internal)"
+)
+# A column of such a name does not say which of its values are left out. These values do.
+_STATUS = frozenset(("status", "state"))
+_LEFT_OUT = re.compile(
+    r"(un|in|dis|de|non?)(publish.*|activ(e|ated)|visible|abled|listed|approved|available|verified|confirmed)|not"
+    r"|draft.*|delet.*|archiv.*|hidden|private|discard.*|removed|trash.*|expired|banned|suspended|discontinued|retired"
+    r"|spam|blocked|internal|pending|review|scheduled|rejected|withdrawn|cancell?ed|false"
 )
 # Columns in which an indexer notes its own progress. The rows that they mark as not done are the drift itself.
 _INDEXER_PROGRESS = re.compile(
@@ -50,7 +58,7 @@ class Split(NamedTuple):
 
 def is_lifecycle(source: Source) -> bool:
     """Whether the column is named like those by which applications choose what to index."""
-    return any(map(_LIFECYCLE.fullmatch, words(source.column.name)))
+    return any(word in _STATUS or _LIFECYCLE.fullmatch(word) for word in words(source.column.name))
 
 
 def guess_condition(
@@ -59,8 +67,8 @@ def guess_condition(
     """The condition that best explains the absent rows.
 
     The first `random_rows` were drawn at random, and the rest for their rare values. Drift can take a whole group of
-    rows too, such as those that crash the indexer. So a group that is small enough to be drift is left out only by a
-    column that is named for it.
+    rows too, such as those that crash the indexer. So a group that is small enough to be drift is left out only if
+    it is named for that.
     """
     found = []
     for source, values in categories.items():
@@ -76,7 +84,8 @@ def guess_condition(
             is_clear = split.excluded_absent >= split.excluded * (1 / 2 if is_large else 2 / 3)
             fits = split.kept_absent <= drift_allowance(split.kept) and split.excluded_absent > 0
             if is_clear and fits and split.kept and split.chance < (0.01 if is_lifecycle(source) else 1e-5):
-                found.append(split._replace(is_rule=is_large or is_lifecycle(source)))
+                left_out = {value for value in compress(values, absent) if not condition.holds(value)}
+                found.append(split._replace(is_rule=is_large or _looks_meant(condition, left_out)))
     return max(found, key=lambda each: (each.is_rule, -each.errors, is_lifecycle(each.condition.source)), default=None)
 
 
@@ -87,6 +96,20 @@ def guess_time_of_change(categories: Mapping[Source, Sequence[Category]]) -> Sou
         if is_named and source.column.type.kind in INSTANTS and values.count(PAST) > values.count(FUTURE):
             return source
     return None
+
+
+def _is_named(source: Source, value: Category) -> bool:
+    """Whether the column's name, or the value of a status, says that such rows may be left out."""
+    names = words(source.column.name)
+    is_status = not _STATUS.isdisjoint(names)
+    return any(map(_LIFECYCLE.fullmatch, names)) or (is_status and any(map(_LEFT_OUT.fullmatch, words(value or ""))))
+
+
+def _looks_meant(condition: Condition, left_out: Collection[Category]) -> bool:
+    """A fault may take one status. It seldom takes all of several but one."""
+    keeps_one_of_many = not condition.is_negated and len(condition.categories) == 1 < len(left_out)
+    is_named = all(_is_named(condition.source, value) for value in left_out)
+    return is_named or (keeps_one_of_many and is_lifecycle(condition.source))
 
 
 def _conditions(source: Source, values: Sequence[Category], absent: Sequence[bool]) -> Iterator[Condition]:
@@ -102,6 +125,11 @@ def _conditions(source: Source, values: Sequence[Category], absent: Sequence[boo
     common = (value for value in rows.keys() - indexed if lacking[value] >= _MIN_ROWS)
     proven = {each for each in common if _chance(lacking[each], rows[each], kept_absent, kept) < 0.001}
     unproven = sum(rows[value] for value in rows.keys() - indexed - proven)
+    # Beside the values that are surely left out, a few rows of another may be drift.
+    sure = {each for each in proven if _is_named(source, each) or lacking[each] > drift_allowance(len(values))}
+    rest = rows.keys() - sure
+    if sure and sum(lacking[each] for each in rest) <= drift_allowance(sum(rows[each] for each in rest)):
+        proven = sure
     if len(indexed) == 1 or (0 < len(indexed) <= _MAX_LISTED and unproven > drift_allowance(len(values))):
         yield Condition(source, frozenset(indexed))
     if 0 < len(proven) <= _MAX_LISTED:
