@@ -10,12 +10,12 @@ import pytest
 from updater.compare.fast_path import Plan, digest_mirror, hash_keys
 from updater.compare.profile import OwnRule
 from updater.compare.rules import Column, Rules
-from updater.compare.storage import Spool
 from updater.database.table import Page
 from updater.database.types import column_type
 from updater.geokrety.profile import _is_same_name
 from updater.geokrety.text import normalise_all_stored
 from updater.search.reading import Hit
+from updater.spool import Spool
 from updater.values.equality import Rule, rule_for
 from updater.values.parsing import json_parser, parse_json
 from updater.values.spelling import spellings_for

@@ -22,9 +22,9 @@ from xxhash import xxh3_64_intdigest
 
 from updater.compare.mirror import Shape
 from updater.compare.rules import Column
-from updater.compare.storage import Spool
 from updater.database.table import Page, Row
 from updater.search.reading import Hit
+from updater.spool import Spool
 from updater.values.equality import Rule
 from updater.values.keys import Key
 from updater.values.parsing import json_parser, parse_json
@@ -193,8 +193,8 @@ def digest_mirror(plan: Plan, pages: Iterator[list[Hit]], ids: Spool, kept: Spoo
         hashes.frombytes(hash_keys(keys).tobytes())
         digests.frombytes(page_digests.tobytes())
         sizes.extend(map(len, values))
-        ids.append(msgspec.msgpack.encode(keys))
-        kept.append(b"".join(values))
+        ids.write(msgspec.msgpack.encode(keys))
+        kept.write(b"".join(values))
     order = np.argsort(np.asarray(hashes))
     # In place, since at ten million documents each further array takes 80 MB.
     ordered, ordered_digests = np.asarray(hashes), np.asarray(digests)

@@ -15,10 +15,11 @@ from updater.compare.rules import RecordDiff
 from updater.compare.scan import Batch, Scan
 from updater.compare.settling import settle
 from updater.compare.sides import Sides
-from updater.compare.storage import DiffSpool, Spool
+from updater.compare.storage import DiffSpool
 from updater.database.table import MAX_ROW_BYTES
 from updater.errors import Stopped
 from updater.progress import Progress
+from updater.spool import Spool
 from updater.values.keys import Key, as_integer, sort_key
 from updater.words import counted
 
@@ -180,7 +181,7 @@ class _Tally:
         # The finder reads them several times, and these are far quicker to read back than whole diffs.
         with contextlib.closing(Spool()) as found:
             for batch in self.spool.batches():
-                found.append(
+                found.write(
                     msgpack.encode([each for diff in batch for each in _as_differences(diff, self._is_numbered)])
                 )
                 self._progress.advance(0)

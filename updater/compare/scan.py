@@ -15,11 +15,11 @@ from updater.background import in_background, map_ahead, read_ahead
 from updater.compare.fast_path import Flags, MirrorDigests, Numbers, Plan, digest_mirror, find_in, hash_keys, repeats_in
 from updater.compare.rules import RecordDiff, init_hint
 from updater.compare.sides import LOOKUP_BATCH_SIZE, Sides, recheck
-from updater.compare.storage import Spool
 from updater.database.table import PAGE_BYTES, Page, Row
 from updater.errors import ServiceError, UsageError
 from updater.progress import Progress
 from updater.search.reading import Hit
+from updater.spool import Spool
 from updater.values.keys import Key, TextSet
 
 _LOOKUPS_IN_FLIGHT = 2
@@ -126,7 +126,7 @@ class Scan:
                 if self._is_closed.is_set():
                     break
                 digests, key_hashes = plan.digest_rows(page).tobytes(), hash_keys(page.keys).tobytes()
-                self._pages.append(msgpack.encode((page, key_hashes, digests)))
+                self._pages.write(msgpack.encode((page, key_hashes, digests)))
                 hashes += key_hashes
                 self._progress.advance(len(page.keys))
         except ServiceError as error:

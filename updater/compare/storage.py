@@ -1,60 +1,17 @@
 """What a comparison keeps on disk rather than in memory, in temporary files that have no name."""
 
-import contextlib
-import os
 import sqlite3
-import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from updater.compare.rules import RecordDiff
-from updater.errors import ServiceError
+from updater.spool import explaining_disk_errors
 
 _CACHE_KIB = 8 * 1024
 _BATCH_SIZE, _BATCH_BYTES = 1000, 2 * 2**20
-
-
-@contextlib.contextmanager
-def _explaining_disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.OperationalError, OSError) as error:
-        raise ServiceError(
-            f"The comparison's temporary file failed: {error}. "
-            "Free disk space, or point TMPDIR at a writable folder with room for the compared values."
-        ) from None
-
-
-class Spool:
-    """Blocks of bytes, read back in order or by their offsets."""
-
-    def __init__(self) -> None:
-        with _explaining_disk_errors():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - the owner closes the spool
-        self._sizes: list[int] = []
-
-    def append(self, block: bytes) -> None:
-        with _explaining_disk_errors():
-            self._file.write(block)
-            self._file.flush()
-        self._sizes.append(len(block))
-
-    def __iter__(self) -> Iterator[bytes]:
-        offset = 0
-        for size in self._sizes:
-            yield os.pread(self._file.fileno(), size, offset)
-            offset += size
-
-    def read(self, sizes: Iterable[int], offsets: Iterable[int]) -> Iterator[bytes]:
-        return map(os.pread, repeat(self._file.fileno()), sizes, offsets)
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
 
 
 class TemporaryDatabase:
@@ -66,18 +23,18 @@ class TemporaryDatabase:
         self._database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB}; {schema}")
 
     def run_for_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        with self._lock, _explaining_disk_errors():
+        with self._lock, explaining_disk_errors(sqlite3.OperationalError):
             self._database.execute("BEGIN")
             self._database.executemany(statement, rows)
             self._database.execute("COMMIT")
 
     def batches(self, statement: str, *values: object) -> Iterator[list[Any]]:
         """Bounded in rows, and in the bytes of each row's last value."""
-        with self._lock, _explaining_disk_errors():
+        with self._lock, explaining_disk_errors(sqlite3.OperationalError):
             cursor = self._database.execute(statement, values)
         while True:
             rows, size = [], 0
-            with self._lock, _explaining_disk_errors():
+            with self._lock, explaining_disk_errors(sqlite3.OperationalError):
                 for row in cursor:
                     rows.append(row)
                     size += len(row[-1])

@@ -5,15 +5,14 @@ import gzip
 import hashlib
 import math
 import re
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, NamedTuple, cast
 
-from updater.errors import ExportRefused, ServiceError
+from updater.errors import ExportRefused
 from updater.progress import Progress
+from updater.spool import Spool
 
 CHUNK_BYTES = 256 * 1024
 
@@ -44,41 +43,6 @@ class Validators(NamedTuple):
 
     etag: str | None = None
     last_modified: str | None = None
-
-
-class Spool:
-    """A temporary file with no name, so that not even SIGKILL leaves an export behind."""
-
-    def __init__(self) -> None:
-        with _explaining_disk_errors():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until close()
-
-    def write(self, chunk: bytes) -> None:
-        with _explaining_disk_errors():
-            self._file.write(chunk)
-            self._file.flush()
-
-    def open(self) -> IO[bytes]:
-        """A reader at the start. Readers share one position, so use one at a time."""
-        reader = open(self._file.fileno(), "rb", closefd=False)  # noqa: SIM115 - the caller closes it
-        reader.seek(0)
-        return reader
-
-    def close(self) -> None:
-        # On a full disk, closing tries the failed write again; that has been reported.
-        with suppress(OSError):
-            self._file.close()
-
-
-@contextmanager
-def _explaining_disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ServiceError(
-            f"Cannot keep the export in the temporary folder {tempfile.tempdir or ''}: {error.strerror}. "
-            "Free disk space there, or point TMPDIR at a writable folder with room for the export."
-        ) from error
 
 
 class Download:

@@ -11,7 +11,6 @@ import numpy as np
 
 from updater.background import batched
 from updater.errors import ServiceError
-from updater.exports.download import Spool
 from updater.exports.records import Records
 from updater.load.hashes import NO_HASH, NOT_FOUND, HashIndex, StoredHashes, hash_raw
 from updater.load.indexing import (
@@ -29,6 +28,7 @@ from updater.load.indexing import (
 from updater.load.staging import StagedIndex, sequence_numbers
 from updater.search.aliases import Index
 from updater.search.engine import Engine, Json
+from updater.spool import Spool
 
 # Fewer changes than this share of the live records are always patched, wherever in the export they lie.
 _SMALL_SHARE = 0.05
@@ -65,7 +65,6 @@ class Patch:
         self._live = live
         self._guessed = guessed
         self._spool = spool
-        self._page_sizes: list[int] = []
         self._tally = Tally()
         # For each live document, the last position at which the export has it unchanged, or 0.
         self._unchanged_at = array("q", [0]) * len(live.held)
@@ -74,9 +73,7 @@ class Patch:
     def plan(self, records: Records, converter: str, after_batch: Callable[[], None]) -> None:
         """Reads the whole export, unless it finds a reason to raise CannotPatch."""
         for page in paged(self._to_send(records, converter, after_batch)):
-            packed = msgspec.msgpack.encode(page)
-            self._spool.write(packed)
-            self._page_sizes.append(len(packed))
+            self._spool.write(msgspec.msgpack.encode(page))
 
     def apply(self, engine: Engine, staged: StagedIndex, live_index: Index, after_batch: Callable[[], None]) -> Content:
         """Clones the live index, and writes the planned changes to the clone."""
@@ -85,9 +82,7 @@ class Patch:
         # A clone keeps its source's numbers, so this also notices a write that came while the export was read.
         if sequence_numbers(engine, clone.name) != summary.sequence_numbers:
             raise CannotPatch(f"another program has written to {live_index.name}")
-        with self._spool.open() as file:
-            pages = (_decode_page(file.read(size)) for size in self._page_sizes)
-            write_pages(engine, clone, pages, tally, after_batch, self._version)
+        write_pages(engine, clone, map(_decode_page, self._spool), tally, after_batch, self._version)
         is_kept = np.asarray(self._unchanged_at) > 0
         sent_rows = np.unique(live.by_id.find_all(tally.hashes.id_hashes))
         tally.duplicates = int(tally.unsent - is_kept.sum() + is_kept[sent_rows[sent_rows != NOT_FOUND]].sum())

@@ -14,7 +14,7 @@ from updater.background import in_background
 from updater.clock import Clock, iso
 from updater.errors import ExportRefused, LeaseLost, ServiceError
 from updater.exports.datasets import Dataset
-from updater.exports.download import Download, Spool
+from updater.exports.download import Download
 from updater.exports.fetching import fetch_export, source_hash
 from updater.exports.inference import complete_mappings
 from updater.exports.records import Records
@@ -37,6 +37,7 @@ from updater.search.aliases import AliasState, Index, IndexMeta, move_alias, rea
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.lease import Lease
 from updater.settings import Settings
+from updater.spool import Spool
 
 log = logging.getLogger(__name__)
 

@@ -17,12 +17,12 @@ from updater.compare.pipeline import Comparison
 from updater.compare.results import CauseTally
 from updater.compare.rules import RecordDiff
 from updater.compare.sides import Sides, recheck
-from updater.compare.storage import Spool
 from updater.errors import ServiceError, UsageError
 from updater.progress import Progress
 from updater.repair.routes import BATCH_SIZE, Item, Route, max_deletes
 from updater.repair.writes import index_uuids, read_uuids
 from updater.search.engine import Engine
+from updater.spool import Spool
 from updater.values.keys import Key
 
 _FIRST_BATCH_SIZE = 10
@@ -70,7 +70,7 @@ class _Items:
         self.count = 0
 
     def add(self, items: Sequence[Item]) -> None:
-        self._spool.append(msgspec.msgpack.encode(items))
+        self._spool.write(msgspec.msgpack.encode(items))
         self.count += len(items)
 
     def __iter__(self) -> Iterator[Item]:
