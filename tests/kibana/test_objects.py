@@ -11,6 +11,7 @@ from updater.cli.main import app
 from updater.files import shipped_folder
 from updater.kibana.objects import as_ndjson, saved_objects
 from updater.kibana.subject import shipped_subjects
+from updater.kibana.vis_state import vis_state
 from updater.logs.stream import log_mappings
 
 OBJECTS = shipped_objects()
@@ -139,6 +140,15 @@ def test_a_chart_has_one_axis_with_labels_and_a_series_for_each_metric(name):
     assert all("filter" in axis["labels"] for axis in params["categoryAxes"] + params["valueAxes"])
     metric_ids = [each["id"] for each in state["aggs"] if each["schema"] == "metric"]
     assert [series["data"]["id"] for series in params["seriesParams"]] == metric_ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "mistake"),
+    [("terms", {"order": "dsc"}), ("terms", {"sise": 5}), ("terms", {"role": "serie"}), ("time", {"size": 5})],
+)
+def test_a_mistake_in_a_bucket_is_an_error(kind, mistake):
+    with pytest.raises((KeyError, TypeError, ValueError), match=r"dsc|sise|serie|size"):
+        vis_state("Title", "table", [{"type": "count", "label": "Lines"}], [{"type": kind, "label": "By"} | mistake])
 
 
 def test_the_ready_made_file_is_what_the_source_gives():

@@ -41,8 +41,8 @@ def vis_state(
 ) -> Json:
     aggregations = [_metric(str(number), **metric) for number, metric in enumerate(metrics, 1)]
     for number, bucket in enumerate(buckets, len(metrics) + 1):
-        role = bucket.pop("role", "axis")
-        aggregations.append(_bucket(str(number), _OTHER_SCHEMAS.get(kind) or _CHART_SCHEMAS[role], **bucket))
+        schema = _OTHER_SCHEMAS.get(kind, _CHART_SCHEMAS[bucket.pop("role", "axis")])
+        aggregations.append(_bucket(str(number), schema, **bucket))
     labels, is_stacked = [metric["label"] for metric in metrics], kind == "bars" and stacked
     params = {"metric": _FIGURES, "table": _TABLE}.get(kind) or _chart(_TYPES[kind], labels, axis, is_stacked)
     return {"title": title, "type": _TYPES[kind], "aggs": aggregations, "params": params}
@@ -59,13 +59,18 @@ def _metric(identifier: str, type: str, label: str, field: str | None = None) ->
     return _aggregation(identifier, _METRIC_TYPES[type], "metric", params)
 
 
-def _bucket(identifier: str, schema: str, type: str, label: str, field: str = "@timestamp", **terms: Any) -> Json:
-    over_time = {"interval": "auto", "drop_partials": False, "min_doc_count": 1, "extended_bounds": {}}
-    params = over_time if type == "time" else _terms(identifier, **terms)
+def _bucket(identifier: str, schema: str, type: str, label: str, field: str = "@timestamp", **options: Any) -> Json:
+    params = _over_time(**options) if type == "time" else _terms(identifier, **options)
     return _aggregation(identifier, _BUCKET_TYPES[type], schema, {"field": field, "customLabel": label} | params)
 
 
+def _over_time() -> Json:
+    return {"interval": "auto", "drop_partials": False, "min_doc_count": 1, "extended_bounds": {}}
+
+
 def _terms(identifier: str, by: str | None = None, order: str = "desc", size: int = 20) -> Json:
+    if order not in ("asc", "desc"):
+        raise ValueError(f"A bucket's order is {order!r}; expected asc or desc")
     params: Json = {"order": order, "size": size, "otherBucket": False, "missingBucket": False}
     if by in (None, "key"):
         return params | {"orderBy": "_key" if by else "1"}
