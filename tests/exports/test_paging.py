@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -36,6 +37,10 @@ def ids(url, described=RESULTS, known=None, headers=(), **limits):
         lambda url: {"next": "/" + url.rpartition("/")[2]},
         lambda url: {"links": {"next": url}},
         lambda url: {"links": {"next": {"href": url}}},
+        lambda url: {"links": [{"href": url, "rel": "next", "hreflang": ["en"]}, {"rel": "last", "href": "/3"}]},
+        lambda url: {"link": [{"relation": "self", "url": "/1"}, {"relation": "next", "url": url}]},
+        lambda url: {"next_page": {"offset": "cursor", "uri": url}},
+        lambda url: {"next_page_uri": url},
         lambda url: {"info": {"next": url}},
         lambda url: {"nextRecordsUrl": url},
         lambda url: {"hydra:view": {"hydra:next": url}},
@@ -97,6 +102,14 @@ def test_pages_of_a_server_that_was_redirected_to_get_no_secret_headers(server):
         (page(2, meta={"current_page": 2, "last_page": 3}), "'meta.last_page'"),
         (page(2, total=3, offset=1, limit=1), "'total'"),
         (page(2, meta={"totalCount": 3, "page": 2}), "'meta.totalCount'"),
+        (page(2, page=0, nbPages=3), "'nbPages'"),
+        (page(2, page="2", pages="3"), "'pages'"),
+        (page(2, page={"number": 1, "totalPages": 3, "totalElements": 3}), "'page.totalPages'"),
+        (page(2, total_count=3), "'total_count'"),
+        (page(2, numFound=3, start=1), "'numFound'"),
+        (page(2, isLast=False), "'isLast'"),
+        (page(2, exceededTransferLimit=True), "'exceededTransferLimit'"),
+        (page(2, continuationToken="s3cret"), "'continuationToken'"),
         (reply(b""), "Page 2 .* is empty"),
         (reply(b'{"error": "slow down"}'), "no array at 'results' in its page 2"),
         (reply(b'{"results": [{"id": 2}', framing="close"), "cut short"),
@@ -125,12 +138,34 @@ def test_next_page_is_found_beside_records_that_are_nested(server):
         {"page": 3, "total_pages": 3},
         {"page": 0, "total_pages": 1},
         {"total": 1995},
+        {"total": 1995, "total_count": 1},
+        {"page_count": 300},
+        {"totalElements": 2, "last": True},
+        {"links": [{"rel": "self", "href": "/1"}, {"rel": "next"}]},
         {"total": 1, "limit": 100},
         {"count": 2, "limit": 100, "next": None},
     ],
 )
 def test_member_that_only_resembles_a_next_page_is_ignored(server, members):
     assert ids(server.serve("/1", page(1, **members))) == ["1"]
+
+
+def test_pages_that_count_from_0_are_whole_once_all_are_in_the_file():
+    pages = [json.dumps({"page": at, "totalPages": 3, "results": [{"id": at}]}) for at in range(3)]
+    assert list(read(RESULTS, "".join(pages))[0]) == ["0", "1", "2"]
+    assert "'totalPages'" in refusal(RESULTS, "".join(pages[:2]))
+
+
+@pytest.mark.parametrize("chunk_size", [1, 7])
+def test_listed_link_is_found_wherever_a_chunk_ends(chunk_size):
+    export = json.dumps({"results": [{"id": 1, "x": '\\"]'}], "links": [{"rel": "next", "href": "/2?a=[1"}]})
+    with patch("updater.exports.json_records._CHUNK_SIZE", chunk_size):
+        assert "'links.next'" in refusal(RESULTS, export)
+
+
+def test_records_that_are_links_point_to_no_page():
+    export = '{"links": [{"id": 1, "rel": "next", "href": "/2"}]}'
+    assert list(read(dataset(records_at="links"), export)[0]) == ["1"]
 
 
 def test_first_page_as_a_file_is_refused():

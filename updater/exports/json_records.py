@@ -26,13 +26,17 @@ _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _MAX_PAGING_MEMBERS = 10_000
 # The members by which APIs point to their next page, say that there is one, or number their pages.
 _PAGING = re.compile(
-    r"(?P<parent>(.*\.)??)((_?links|meta|info|pages|paging|pagination|page_?info|response_metadata|(hydra:)?view)\.)*"
-    r"((@odata\.|hydra:|__)?next_?(page|records)?_?(link|url|cursor|token)?(\.(href|link|after))?"
-    r"|(?P<flag>has_?(more|next)_?(page)?)|(?P<page>(current_?)?page)|(?P<pages>total_?pages|last_?page|page_?count)"
-    r"|(?P<total>count|total_?(count|results|items|records|elements)?)"
-    r"|(?P<window>offset|skip|limit|start_?at|max_?results|per_?page|page_?size))",
+    r"(?P<parent>(.*\.)??)((_?links?|meta|info|pages?|paging|pagination|page_?info|response_metadata|(hydra:)?view)\.)*"
+    r"((@odata\.|hydra:|__)?next_?(page|records)?_?(link|ur[li]|cursor|token|offset)?(\.(href|link|ur[li]|after))?"
+    r"|continuation_?token"
+    r"|(?P<more>has_?(more|next)_?(page)?|more|exceededTransferLimit)|(?P<last>(is_?)?last|is_?last_?page)"
+    r"|(?P<page>(current_?)?page)|(?P<pages>(total_?|nb_?|num_?)?pages|last_?page|page_?count)"
+    r"|(?P<records>total_?(count|results|items|records|elements)|numFound|nbHits|@odata\.count)"
+    r"|(?P<total>count|total)|(?P<window>offset|skip|limit|start_?at|max_?results|per_?page|page_?size))",
     re.IGNORECASE,
 )
+# Some list their links: "links": [{"rel": "next", "href": "..."}].
+_BEFORE_LINKS = re.compile(r'"_?links?"\s*:\s*$', re.IGNORECASE)
 
 DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -135,7 +139,8 @@ def _check_envelopes(stream: IO[bytes], dataset: Dataset, start: str, count: int
         # The value stays out of the message, since an address or a cursor may hold a secret.
         raise ExportRefused(
             f"The export is only a part: its {next(iter(paging))!r} says that there is a next page, which cannot be "
-            "followed. Give the API's URL if its pages hold the next one's address, or else put all pages in one file."
+            "followed. Give the API's URL if its pages hold the next one's address, or else put all pages in one file. "
+            "If the export is whole, remove that member."
         )
 
 
@@ -189,18 +194,21 @@ def _events(chunks: Iterable[str]) -> Iterator[tuple[str, str, object]]:
 
 
 def _without_items(chunks: Iterable[str]) -> Iterator[str]:
-    """The same JSON with its arrays emptied, so that the records need no parsing to get at the envelope."""
+    """The same JSON with all arrays emptied but those of links, so that the records need no parsing."""
     depth = in_string = 0
-    escape = ""
+    escape = tail = ""
     for chunk in chunks:
         # With these two escapes respelled, each quote starts or ends a string. A chunk may end inside an escape.
         plain = (escape + chunk).replace(r"\\", r"\u005c").replace(r"\"", r"\u0022")
         escape, kept = "\\" * plain.endswith("\\"), []
         for piece in re.split(r"([\[\]])", plain.removesuffix(escape)):
-            depth -= piece == "]" and not in_string
-            if depth <= 0:
+            if piece == "]" and depth and not in_string:
+                depth -= 1
+            is_emptied = piece == "[" and not in_string and (depth > 0 or not _BEFORE_LINKS.search(tail))
+            if not depth:
                 kept.append(piece)
-            depth += piece == "[" and not in_string
+                tail = (tail + piece)[-100:]
+            depth += is_emptied
             in_string = (in_string + piece.count('"')) % 2
         if text := "".join(kept):
             yield text
@@ -212,12 +220,13 @@ def _envelopes(
     """The paths of each one's arrays, and its members that point to a page beyond the `count` records read."""
     arrays: list[str] = []
     members: dict[re.Match[str], object] = {}
-    depth = 0
-    for path, event, value in _events(_without_items(_chunks(text))):
+    depth = number = 0
+    for path, event, value in _envelope_events(text, records_at):
         depth += (event == "start_map") - (event == "end_map")
         is_member = event in ("string", "number", "boolean", "null") and len(path) < 100
         if not depth:
-            yield arrays, _pointers(members, [records_at] if records_at else arrays, count)
+            number += 1
+            yield arrays, _pointers(members, [records_at] if records_at else arrays, count, number)
             arrays, members = [], {}
         elif event == "start_array" and len(arrays) < MAX_VALUES:
             arrays.append(path)
@@ -225,26 +234,59 @@ def _envelopes(
             members[match] = value
 
 
-def _pointers(members: dict[re.Match[str], object], arrays: list[str], count: int) -> dict[str, object]:
-    """Only a member at the top, or in an object around the records, is about pages. `schedule.next` is not."""
+def _envelope_events(text: IO[str], records_at: str | None) -> Iterator[tuple[str, str, object]]:
+    """The tokens outside arrays. A listed link to the next page comes as the member `next` of its array."""
+    events = _events(_without_items(_chunks(text)))
+    for path, event, value in events:
+        yield path, event, value
+        if event != "start_array":
+            continue
+        address = relation = None
+        for inner, inner_event, inner_value in takewhile((path, "end_array", None).__ne__, events):
+            name = inner.removeprefix(f"{path}.item")
+            if name in (".rel", ".relation"):
+                relation = inner_value
+            elif name in (".href", ".url"):
+                address = inner_value
+            elif inner_event == "end_map" and not name:
+                if relation == "next" and path != records_at:
+                    yield f"{path}.next", "string", address
+                address = relation = None
+
+
+def _pointers(members: dict[re.Match[str], object], arrays: list[str], count: int, number: int) -> dict[str, object]:
+    """Only a member at the top, or in an object around the records, is about pages. `schedule.next` is not.
+
+    `number` is the envelope's place in the export, from 1. An API may count from 0, or leave its page unnumbered.
+    """
     relevant = [match for match in members if any(path.startswith(match["parent"]) for path in ["", *arrays])]
-    page = next((members[match] for match in relevant if match["page"]), None)
-    # A total may be a sum of money. It counts records only beside an offset or a page, and where nothing says more.
-    others = [match for match in relevant if not match["total"]]
-    total_decides = bool(others) and all(match["window"] or match["page"] for match in others)
+    page = max([number, *(_whole(members[match]) for match in relevant if match["page"])])
+    has_window = any(match["window"] or match["page"] for match in relevant)
+    has_count = any(match["records"] for match in relevant)
+    # Totals may be estimates, so they decide only where nothing says more.
+    totals_decide = all(match["records"] or match["total"] or match["window"] or match["page"] for match in relevant)
     pointers: dict[str, object] = {}
     for match in relevant:
         value = members[match]
-        if match["flag"] and value is False:
+        if (match["more"] and value is False) or (match["last"] and value is True):
             # Some APIs give a cursor on their last page too.
             return {}
-        if match["pages"]:
-            value = isinstance(page, int) and isinstance(value, int) and 0 < page < value
-        elif match["total"]:
-            value = total_decides and isinstance(value, int) and value > count
+        if match["last"]:
+            value = value is False
+        elif match["pages"]:
+            # By itself, it may count the pages of a book.
+            value = (has_window or has_count) and page < _whole(value)
+        elif match["records"] or match["total"]:
+            # A plain total may be a sum of money. It counts records only beside an offset or a page.
+            value = totals_decide and (has_window or bool(match["records"])) and count < _whole(value)
         if value and not (match["page"] or match["window"]):
             pointers[match[0]] = value
     return pointers
+
+
+def _whole(value: object) -> int:
+    """Some APIs quote their numbers. Anything else is 0."""
+    return int(str(value)) if re.fullmatch(r"[0-9]{1,18}", str(value)) else 0
 
 
 def _chunks(text: IO[str]) -> Iterator[str]:
