@@ -72,6 +72,7 @@ def test_any_text_survives_any_delimiter_and_chunk_size(rows, delimiter, chunk_s
     ("cells", "values"),
     [
         (["5", "", "-5.75", "1e-05"], [5, None, Decimal("-5.75"), Decimal("0.00001")]),
+        (["2.5", "1.25E7"], [Decimal("2.5"), 12_500_000]),
         (["t", "f", "TRUE", "False"], [True, False, True, False]),
         (["2024-01-31", "2024-01-31 10:00:00.5+00"], ["2024-01-31", "2024-01-31T10:00:00.5+00:00"]),
     ],
@@ -277,6 +278,22 @@ def test_quotes_as_mysql_writes_them_are_named_and_read():
     documents, _ = read(table(quoting="mysql"), export + b'3,\\N\n4,"C:\\\\N\\\nb"\n')
     names = {key: document.get("name") for key, document in documents.items()}
     assert names == {"1": 'The "Blue" Inn', "2": "Plain", "3": None, "4": "C:\\N\nb"}
+
+
+@pytest.mark.parametrize("batch_size", [1, 65536])
+@pytest.mark.parametrize("mark", "\t\n")
+def test_tabs_as_mysql_writes_them_are_not_taken_for_those_of_copy(mark, batch_size):
+    export = f"id\tlabel\n1\t\\N\n2\tC:\\\\\n3\ta\\{mark}b\n"
+    with patch.object(csv_rows, "_BATCH_SIZE", batch_size):
+        assert 'in line 4. If MySQL wrote it, add "quoting": "mysql"' in refusal(table(), export)
+        documents, _ = read(table(quoting="mysql"), export)
+    assert [document.get("label") for document in documents.values()] == [None, "C:\\", f"a{mark}b"]
+
+
+def test_id_of_spaces_is_named_by_its_line_and_decides_no_type():
+    documents, [rejection] = read(table(), "id,weight\n ,kg\n1,2\n")
+    assert documents == {"1": {"id": 1, "weight": 2}}
+    assert "line 2 has no usable 'id'" in rejection
 
 
 def test_last_column_with_no_name_is_loaded():

@@ -54,6 +54,14 @@ def test_point_before_three_digits_with_nothing_else_to_go_by_is_refused(types, 
     assert values(export, "x", types, decimal_mark=",") == [999, 12500]
 
 
+@pytest.mark.parametrize("batch_size", [1, 65536])
+def test_only_the_first_timestamp_of_a_column_shows_that_copy_wrote_the_file(batch_size):
+    copied, typed = "1,2.109,2024-01-31 10:00:00+00\n", "2,5,2024-01-31 10:00\n"
+    with patch.object(csv_rows, "_BATCH_SIZE", batch_size):
+        assert values(f"id,x,at\n{copied}{typed}", "x") == [Decimal("2.109"), 5]
+        assert "decimalMark" in refusal(table(), f"id,x,at\n{typed}{copied}")
+
+
 def test_number_may_start_with_its_point():
     rates = values((INPUTS / "leading-point.csv").read_bytes(), "rate")
     assert rates == [Decimal("0.05"), Decimal("0.25"), Decimal("0.125")]
@@ -66,6 +74,9 @@ def test_number_may_start_with_its_point():
         'id,price,day\n1,"1\u202f485,50",31/01/24\n2,2,01/02/24 10:30\n',
         'id,price,day\n1,"1,485.50",1/31/2024\n2,2,2/1/2024 10:30 AM\n',
         "id;price;day\n1;1'485.50;31. Januar 2024\n2;2;1 févr. 2024 10:30\n",
+        "id;price;day\n1;1485,50;2024. 01. 31.\n2;2,-;2024. 02. 01. 10:30\n",
+        "id;price;day\n1;1485,50;31.1.2024.\n2;2,\u2013;1.2.2024 10.30\n",
+        "id;price;day\n1;1485.50;31/01/2024\n2;2.--;01/02/2024 10:30 a. m.\n",
     ],
 )
 def test_unmapped_sheet_gives_the_documents_of_the_clean_file(export):
@@ -79,6 +90,9 @@ def test_unmapped_sheet_gives_the_documents_of_the_clean_file(export):
         ("float", ["$1,200.50", "-$5", "$-6", "($7.00)"], [Decimal("1200.5"), -5, -6, -7]),
         ("float", ["12,50 zł", "1,23 zł"], [Decimal("12.5"), Decimal("1.23")]),
         ("float", ["1 %", "12,5%", "0,5"], [Decimal("0.01"), Decimal("0.125"), Decimal("0.5")]),
+        ("float", ["5,-", "1.200,- €", "-7,-", "8,00-"], [5, 1200, -7, -8]),
+        ("boolean", ["SANT", "EPÄTOSI", "ЛОЖЬ"], [True, False, False]),
+        ("date", ["2024-01-31 1:05 p.m."], ["2024-01-31T13:05:00"]),
         ("long", ["12,34,567", "1,000"], [1234567, 1000]),
         ("boolean", ["FALSCH", "FAUX", "FAŁSZ", "WAHR", "VRAI", "Y", "0"], [False] * 3 + [True] * 3 + [False]),
         ("date", ["Jan 1 2000", "Saturday, January 1, 2000", "1 sty 2000", "01-Jan-00"], ["2000-01-01"] * 4),

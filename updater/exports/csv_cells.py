@@ -17,7 +17,8 @@ Cells = Sequence[str]
 Values = Sequence[object]
 UNREADABLE = ...
 
-_TRUE, _FALSE = "true wahr vrai prawda verdadero vero waar verdadeiro", "false falsch faux fałsz falso onwaar"
+_TRUE = "true wahr vrai prawda verdadero vero waar verdadeiro sant tosi pravda igaz истина"
+_FALSE = "false falsch faux fałsz falso onwaar falskt epätosi nepravda hamis ложь"
 _BOOLEANS = dict.fromkeys(f"{_TRUE} t yes y 1 ja oui tak".split(), True)
 _BOOLEANS |= dict.fromkeys(f"{_FALSE} f no n 0 nein non nie".split(), False)
 _PLAIN_BOOLEANS = {"true", "false", "True", "False", "t", "f", *f"{_TRUE} {_FALSE}".upper().split()}
@@ -33,7 +34,9 @@ _NUMBERS = {
         rf"(?P<sign>{_SIGN}|\()?(?P<before>(?:{UNIT.pattern}){_SPACE}?(?P<late_sign>-)?)?(?=[{mark}]?\d)"
         # India groups all but the last three digits in twos.
         rf"(?P<whole>[1-9]\d{{0,2}}(?P<gap>[{group}'\u2019]|{_SPACE})(?:\d{{3}}(?P=gap))*\d{{3}}"
-        rf"|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}|\d*)(?:[{mark}](?P<fraction>\d*))?"
+        rf"|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}|\d*)"
+        # On a price tag, the dash of `5,-` stands for no cents, and is no minus.
+        rf"(?:[{mark}](?:--?|[\u2013\u2014]|(?P<fraction>\d*)))?"
         rf"(?P<exponent>[eE][-+]?\d{{1,3}})?(?(before)|{_SPACE}?(?:{UNIT.pattern})?)(?P<end>[-)])?",
         re.ASCII,
     )
@@ -41,7 +44,8 @@ _NUMBERS = {
 }
 # With no mapping, these are more likely codes than numbers: 007, +33, (5), 12E3, 5., a phone number, an IP address.
 _CODE = re.compile(
-    r"^(?:[-\u2212(]?[0\uff10]\d|\+|\(?\d+[-)]$|[\d ]+ \d+$|(?:(?:1\d\d|2[0-5]\d|[1-9]\d?)\.){3}\d+$)|[eE]\d|[.,]$",
+    r"^(?:[-\u2212(]?[0\uff10]\d|\+|\(?\d+[-)]$|-?\d+[eE]\d|[\d ]+ \d+$|(?:(?:1\d\d|2[0-5]\d|[1-9]\d?)\.){3}\d+$)"
+    r"|[.,]$",
     re.MULTILINE,
 )
 # As numbers, the ids 1.1 and 1.10 would be one record.
@@ -63,13 +67,14 @@ _MONTH_NUMBERS = {"mrz": "3"} | {
 _WORD = r"[^\W\d_]{3,12}"
 _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |{_WORD}, )?"
-    rf"([0-9]{{1,4}}|{_WORD})(?:[-/ ]|\. ?)([0-9]{{1,2}}|{_WORD})(?:[-/ ]|[.,] ?)([0-9]{{1,4}})"
-    r"(?:(?:T|,? +)(\d\d?):(\d\d)(?::(\d\d)([.,]\d{1,9})?)?\s?([ap]m)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d(?::\d\d)?)?)?)?",
+    rf"([0-9]{{1,4}}|{_WORD})(?:[-/ ]|\. ?)([0-9]{{1,2}}|{_WORD})(?:[-/ ]|[.,] ?)([0-9]{{1,4}})\.?"
+    r"(?:(?:T|,? +)(\d\d?)[:.](\d\d)(?:[:.](\d\d)([.,]\d{1,9})?)?\s?(?:([ap])\.?\s?m\.?)?"
+    r" ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d(?::\d\d)?)?)?)?",
     re.IGNORECASE,
 )
 # With no mapping, 1.2.10 is more likely a version.
 _SURELY_A_DATE = re.compile(
-    rf"\d{{4}}([-/.])\d\d?\1|\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d-|\d\d?([-.]) ?\d\d?\2 ?\d{{4}}|.*{_WORD}"
+    rf"\d{{4}}([-/.]) ?\d\d?\1|\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d-|\d\d?([-.]) ?\d\d?\2 ?\d{{4}}|.*{_WORD}"
 )
 _DAY_NUMBER = re.compile(r"[1-9]\d{4}(?:[.,]\d{1,20})?", re.ASCII)
 # The engine reads these as they are: a year, a month, an hour, a named zone, and milliseconds since 1970.
@@ -184,7 +189,7 @@ def _date(cell: str, order: str, last_short_year: int) -> object:
 def _iso_time(hour: str, minute: str, second: str, fraction: str, half: str, zone: str) -> str:
     if not hour:
         return ""
-    hours = int(hour) % 12 + (12 if half.lower() == "pm" else 0) if half and int(hour) <= 12 else int(hour)
+    hours = int(hour) % 12 + (12 if half.lower() == "p" else 0) if half and int(hour) <= 12 else int(hour)
     if zone:
         zone = "Z" if zone.isalpha() else f"{zone[:3]}:{zone[3:].removeprefix(':') or '00'}"
     return f"T{hours:02}:{minute}:{second or '00'}{fraction.replace(',', '.')}{zone}"

@@ -72,6 +72,7 @@ class _Column:
     type: str | None
     """None while an unmapped column has had only empty cells."""
     is_mapped: bool
+    first_cell: str = ""
     evidence: dict[str, str] = field(default_factory=dict)
     """By choice, a cell that only this choice can read."""
     ambiguous: str = ""
@@ -166,8 +167,6 @@ class CsvRecords:
     def infer(self, live_reading: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Kind]]:
         """What to keep in `_meta`, and the kinds of values in each unmapped column. Raises ExportRefused."""
         columns = [_Column(name, _cell_type(self._fields.get(name)), name in self._fields) for name in self.names]
-        # A timestamp in PostgreSQL's format shows that COPY wrote the file, and COPY uses a decimal point.
-        is_dump = False
         for rows in self._table.rows():
             undecided = [column.key or (not column.is_mapped and column.type != "text") for column in columns]
             if not any(undecided):
@@ -182,7 +181,12 @@ class CsvRecords:
                     column.add(
                         stripped, rows.lines, [given] if given else _CHOICES[column.key], live_reading.get(column.key)
                     )
-                    is_dump = is_dump or (column.type == "date" and csv_cells.are_copy_instants(filled[:1]))
+                    column.first_cell = column.first_cell or filled[0]
+        # A timestamp in PostgreSQL's format shows that COPY wrote the file, and COPY uses a decimal point.
+        is_dump = any(
+            each.type == "date" and each.first_cell and csv_cells.are_copy_instants([each.first_cell])
+            for each in columns
+        )
         for column in columns:
             if column.is_mapped and len(column.units) > 1:
                 raise ExportRefused(
@@ -281,7 +285,8 @@ class CsvRecords:
         if rows.is_last and self._is_total(_stripped(table[-1]), rows.lines[-1]):
             unusable[len(table) - 1] = "looks like a row of totals, not a record. Leave it out of the export"
         is_even = set(map(len, table)) == {width}
-        if unusable or not (is_even and all(all(map(itemgetter(at), table)) for at in self._id_columns)):
+        ids = (map(str.strip, map(itemgetter(at), table)) for at in self._id_columns)
+        if unusable or not is_even or not all(map(all, ids)):
             for at, row in enumerate(table):
                 if "".join(row[width:]).strip():
                     unusable[at] = (
@@ -290,8 +295,8 @@ class CsvRecords:
                     )
                 elif len(row) == 1 and self._table.named_width > 2:
                     unusable[at] = f"has no {delimiter!r}, so it is a note or a piece of a row. Correct it"
-                elif empty := [self.names[column] for column in self._id_columns if not any(row[column : column + 1])]:
-                    unusable.setdefault(at, f"has no usable {empty[0]!r}. Fill it in, or leave the row out")
+                elif empty := [each for each in self._id_columns if not "".join(row[each : each + 1]).strip()]:
+                    unusable.setdefault(at, f"has no usable {self.names[empty[0]]!r}. Fill it in, or leave the row out")
             blank = [""] * width
             table = [blank if at in unusable else (row + blank)[:width] for at, row in enumerate(table)]
         return list(zip(*table, strict=True)), unusable

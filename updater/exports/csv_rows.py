@@ -24,6 +24,8 @@ _COPY_NULL = re.compile(r"(?<![^\t\r\n])\\N(?![^\t\r\n])")
 _COPY_ESCAPE = re.compile(r"\\[\\bfnrtv]")
 # Signs of a spreadsheet: a backslash that is no escape, CRLF, a doubled quote in a quoted cell, a Windows path.
 _NOT_COPY = re.compile(r'\\(?![bfnrtv])|\r|(?<![^\t\n])(?:"[^\t\n"]*""|[A-Z]:\\)')
+# MySQL writes `\N` too, but puts a backslash before a real tab or line break, which COPY never does.
+_MYSQL_BREAK = re.compile(r"\\[\t\n]")
 _COPY_CHARACTERS = {"\\" + letter: character for letter, character in zip("\\bfnrtv", "\\\b\f\n\r\t\v", strict=True)}
 # The csv module keeps the character after a backslash, so MySQL's letters are replaced before it reads them.
 _MYSQL_LETTERS = {r"\N": "", r"\0": "\0", r"\b": "\b", r"\Z": "\x1a", r"\n": "\\\n", r"\r": "\\\r", r"\t": "\\\t"}
@@ -84,6 +86,7 @@ class CsvTable:
             if not (cells := list(compress(parsed.cells, is_record))):
                 continue
             if self.quoting == "backslashes" and "\\" in text:
+                self._refuse_mysql_breaks(text, parsed.lines[0])
                 cells = [list(map(_unescaped, row)) for row in cells]
             if batch:
                 yield batch
@@ -176,6 +179,16 @@ class CsvTable:
         if is_open:
             return ExportRefused(f"{_cut_short(f'a quote in the row at line {line:,} is never closed')} {hint}")
         return ExportRefused(f"The export has text after a closing quote in the row at line {line:,}. {hint}")
+
+    def _refuse_mysql_breaks(self, text: str, first_line: int) -> None:
+        plain = text.replace("\\\\", "_")
+        if not self._dataset.quoting and (match := _MYSQL_BREAK.search(plain)):
+            line = first_line + plain.count("\n", 0, match.start())
+            raise ExportRefused(
+                f"The export has a backslash before a tab or line break in line {line:,}. "
+                f"If MySQL wrote it, {self._dataset.advice('quoting', 'mysql')}. "
+                f"If backslashes are plain text in this file, {self._dataset.advice('quoting', 'quotes')}."
+            )
 
     def _quoting_of_tabs(self) -> str:
         """Spreadsheets write tabs with quotes, and COPY writes them with backslashes."""
