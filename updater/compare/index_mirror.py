@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from updater.compare.mirror import Documents, Fields, Result, Shape, mapped_fields
+from updater.compare.mirror import Documents, Fields, Result, Shape
 from updater.errors import ServiceError, UsageError
 from updater.search.aliases import IndexMeta
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.reading import Hit, Place, at_random, get_documents, has_sequence_numbers, read_index, search_ids
 from updater.values.keys import Key
-from updater.values.paths import field_paths, value_at
+from updater.values.paths import field_paths, mapped_fields, value_at
 
 _SAMPLE_SIZE, _SAMPLE_BYTES = 200, 2 * 2**20
 # Past this many indices, a document that no search finds yet is not asked for in each.

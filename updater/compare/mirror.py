@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from updater.search.engine import Json
 from updater.search.reading import Hit
 from updater.values.keys import Key
-from updater.values.paths import parents
+from updater.values.paths import mapped_fields, parents
 
 Result = TypeVar("Result")
 # Keys with their documents: none, one, or one from each index that has the key.
@@ -71,10 +71,3 @@ class Fields:
         around = {parent for path in compared for parent in parents(path)}
         loose = {path for path in self.known - around - compared if compared.isdisjoint(parents(path))}
         return tuple(sorted(path for path in loose if loose.isdisjoint(parents(path))))
-
-
-def mapped_fields(mapping: Json, prefix: str = "") -> Iterator[tuple[str, Json]]:
-    for name, each in mapping.get("properties", {}).items():
-        if each.get("type") != "alias":
-            yield prefix + name, each
-            yield from mapped_fields(each, f"{prefix}{name}.")

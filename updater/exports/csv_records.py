@@ -21,6 +21,7 @@ from updater.exports.csv_rows import CsvTable, Rows, column_key
 from updater.exports.datasets import Dataset
 from updater.exports.limits import quote_start
 from updater.exports.value_kinds import NO_KIND, Kind, number_kinds
+from updater.values.paths import mapped_fields
 
 COLUMN_TYPES, READING = "columnTypes", "reading"
 """The keys in an index's `_meta` for the types of unmapped columns, and for the decimal mark and date order."""
@@ -140,7 +141,7 @@ class CsvRecords:
     def __init__(self, stream: IO[bytes], dataset: Dataset, meta: Mapping[str, Any]) -> None:
         self._dataset = dataset
         self._stream = stream
-        self._fields = dict(_mapped_fields(dataset.mappings))
+        self._fields = dict(mapped_fields(dataset.mappings))
         self._meta = meta
         self._given = {"decimalMark": dataset.decimal_mark, "dateOrder": dataset.date_order}
 
@@ -328,14 +329,6 @@ def _named(cell: str, line: int, column: str) -> str:
 
 def _stripped(cells: Cells) -> Cells:
     return list(map(str.strip, cells))
-
-
-def _mapped_fields(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    properties = mapping.get("properties")
-    for name, definition in properties.items() if isinstance(properties, dict) else ():
-        if isinstance(definition, dict):
-            yield prefix + name, definition
-            yield from _mapped_fields(definition, f"{prefix}{name}.")
 
 
 def _cell_type(definition: dict[str, Any] | None) -> str | None:

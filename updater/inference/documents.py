@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import msgspec
 
 from updater.compare.index_mirror import IndexMirror
-from updater.compare.mirror import Fields, mapped_fields
+from updater.compare.mirror import Fields
 from updater.inference.ids import is_type_field, term_query, terms
 from updater.search.engine import Engine, Json
 from updater.search.reading import at_random, has_sequence_numbers, search_ids
 from updater.values.parsing import parse_json
+from updater.values.paths import mapped_fields
 
 _MAX_BYTES = 5 * 2**20
 _TYPE_SAMPLE_SIZE, _MAX_TYPES = 20, 30

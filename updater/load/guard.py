@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from updater.exports.value_kinds import encode
 from updater.load.options import GuardRules
-from updater.load.patching import mapped_fields
+from updater.load.patching import leaf_fields
 from updater.load.result import LoadResult
 from updater.search.aliases import Index
 from updater.search.engine import Engine, Json
@@ -107,7 +107,7 @@ def _damaged_fields(engine: Engine, live: Index, new: Index, counts: LoadResult)
         if 100 * touched < _HARMLESS_CHANGE_PERCENT * counts.previous_count:
             return
     # The keys inside these are data, such as dates, and not fields.
-    opaque = {path for path, _ in mapped_fields(live.mappings)}
+    opaque = {path for path, _ in leaf_fields(live.mappings)}
     before, after = (_read_stats(engine, index, opaque, _sample_of(engine, index)) for index in (live, new))
     paths = sorted(before.keys() - live.added_fields)
     suspects = [path for path in paths if _damage(before[path], after[path], _MARGIN_PERCENT)]

@@ -113,7 +113,7 @@ class Patch:
         """Raises CannotPatch where a full load could give something else."""
         if staged.meta.count != count:
             raise CannotPatch(f"the patched clone has {staged.meta.count:,} documents, and should have {count:,}")
-        if guessed and self._tally.refused_fields - dict(mapped_fields(staged.mappings)).keys():
+        if guessed and self._tally.refused_fields - dict(leaf_fields(staged.mappings)).keys():
             raise CannotPatch("the engine rejected records, which types that it guesses anew might admit")
         if unused := _unused_field(engine, staged.name, guessed):
             raise CannotPatch(f"no record has {unused!r} any more, and a clone would keep its mapping")
@@ -171,19 +171,19 @@ class Patch:
         return self._live.summary.highest_version + position
 
 
-def mapped_fields(mappings: Json, prefix: str = "", nested_in: str | None = None) -> Iterator[tuple[str, MappedField]]:
+def leaf_fields(mappings: Json, prefix: str = "", nested_in: str | None = None) -> Iterator[tuple[str, MappedField]]:
     for name, field in mappings.get("properties", {}).items():
         path, kind = prefix + name, field.get("type", "object")
         if kind in ("object", "nested") and str(field.get("enabled")).lower() != "false":
-            yield from mapped_fields(field, f"{path}.", path if kind == "nested" else nested_in)
+            yield from leaf_fields(field, f"{path}.", path if kind == "nested" else nested_in)
         else:
             yield path, MappedField(kind, nested_in)
 
 
 def guessed_fields(actual: Json, declared: Json) -> dict[str, MappedField]:
     """The fields that the engine typed by their first value. A clone keeps each guess; a full load guesses again."""
-    known = dict(mapped_fields(declared))
-    return {path: field for path, field in mapped_fields(actual) if path not in known}
+    known = dict(leaf_fields(declared))
+    return {path: field for path, field in leaf_fields(actual) if path not in known}
 
 
 def _mistyped(value: object, guessed: dict[str, MappedField], path: str = "") -> str | None:

@@ -37,6 +37,15 @@ def field_paths(document: Mapping[str, Any], prefix: str = "") -> set[str]:
     return paths
 
 
+def mapped_fields(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each field and object of a mapping by its dotted path, but no alias. The engine need not have checked it yet."""
+    properties = mapping.get("properties")
+    for name, definition in properties.items() if isinstance(properties, dict) else ():
+        if isinstance(definition, dict) and definition.get("type") != "alias":
+            yield prefix + name, definition
+            yield from mapped_fields(definition, f"{prefix}{name}.")
+
+
 def leaves(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value by its dotted path. An array is one value, and so is an empty object."""
     for name, value in document.items():
