@@ -76,6 +76,7 @@ def test_the_shop_example_does_not_take_the_name_of_an_operators_dataset(world):
     assert (outcome.code, "is not a dataset" in outcome.said, "_examples" in outcome.said) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_a_cause_other_than_the_planted_one_fails_the_demo(lent, monkeypatch):
     fill = sandbox.fill_geokrety
 

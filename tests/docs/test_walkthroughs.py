@@ -132,6 +132,7 @@ def test_shop_is_compared_and_explained_as_the_walkthroughs_show(world):
         shell.follow(sections(WALKTHROUGHS)[title])
 
 
+@pytest.mark.slow
 def test_books_are_loaded_and_recovered_as_the_walkthroughs_show(world):
     practice.write_books(world.folder)
     shell = Shell(world, "books")

@@ -93,6 +93,7 @@ def test_records_that_the_engine_accepted_and_lost_fail_the_load(world, engine, 
     assert "lost records" in outcome.said
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_retry_timeout")
 def test_full_disk_is_named_after_bounded_retries(world, engine, live):
     def block_writes():
@@ -111,6 +112,7 @@ def test_full_disk_is_named_after_bounded_retries(world, engine, live):
     assert [world.ok("load")["load"]["index"]] == world.indices()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_retry_timeout")
 def test_sick_engine_is_never_taken_for_a_bad_export(world, engine, live):
     faults = [

@@ -83,6 +83,7 @@ def test_logs_wait_while_the_stream_is_blocked(world, block):
     assert_drift_is_known(world, 1)
 
 
+@pytest.mark.slow
 def test_full_outbox_drops_lines_and_counts_them(world, engine):
     # With the lines of their one cause, of the roll's end and of its alert, that makes 2,600.
     world.set_database(geokrety(2598))

@@ -25,6 +25,7 @@ def test_live_index_is_built_again_though_the_export_is_unchanged(world, route, 
     assert world.ok("load")["load"]["outcome"] == "unchanged"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_earlier_release", [False, True])
 def test_threshold_counts_from_what_the_last_load_stored(world, is_from_earlier_release):
     use_dataset(world)
@@ -42,6 +43,7 @@ def test_threshold_counts_from_what_the_last_load_stored(world, is_from_earlier_
     assert "vanished: 21, 22" in outcome.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "path", "body"),
     [

@@ -168,7 +168,11 @@ def test_redis_that_goes_back_in_mid_roll_fails_the_roll(world, redis_line):
     assert_drift_is_known(world, world.ok("reconcile")["roll"]["rollId"])
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=["lost reply", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize(
+    "ending",
+    [None, *(pytest.param(each, marks=pytest.mark.slow) for each in (signal.SIGTERM, signal.SIGKILL))],
+    ids=["lost reply", "SIGTERM", "SIGKILL"],
+)
 def test_each_healed_case_is_logged_once_whatever_happens_as_it_closes(world, redis_line, ending):
     world.ok("run")
     world.set_export(geokrety(30))

@@ -81,6 +81,7 @@ def test_sigterm_while_the_engine_hangs_keeps_the_logs_in_redis(world, engine):
     assert world.reported(1).keys() == {2, 15, 30}
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_redis_and_postgresql_hang_releases_the_lease(world, engine):
     world.ok("load")
     with TcpProxy(world.redis_url) as redis, TcpProxy(world.database_url) as database:
@@ -93,6 +94,7 @@ def test_ctrl_c_while_redis_and_postgresql_hang_releases_the_lease(world, engine
     assert world.reported(1).keys() == {2, 15, 30}
 
 
+@pytest.mark.slow
 def test_run_that_was_overtaken_while_paused_writes_no_further_state(world, engine):
     world.ok("load")
     paused, gate = held_at(world, engine, LOOK_UP, "reconcile", having='"30"')
@@ -108,6 +110,7 @@ def test_run_that_was_overtaken_while_paused_writes_no_further_state(world, engi
     assert (world.reported(1), world.shipped("roll-finished", rollId=1)) == ({}, [])
 
 
+@pytest.mark.slow
 def test_killed_roll_blocks_only_until_its_lease_lapses(world, engine):
     world.ok("load")
     world.redis.set("rollEndDate", "1700000000")

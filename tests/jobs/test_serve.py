@@ -5,6 +5,8 @@ import time
 from contextlib import closing
 from itertools import pairwise
 
+import pytest
+
 from tests.support.proxy import TcpProxy
 from tests.support.service import spawned
 from tests.support.world import geokrety, wait_for
@@ -28,6 +30,7 @@ def test_runs_at_start_then_on_schedule_and_stops_on_sigterm(world):
     assert ("PROCESSING", "PROCESSING") not in pairwise(steps)
 
 
+@pytest.mark.slow
 def test_waits_for_servers_that_are_still_starting(world):
     world.set_both(geokrety(2))
     with TcpProxy(world.es_url) as engine, TcpProxy(world.database_url) as database:
@@ -44,6 +47,7 @@ def test_waits_for_servers_that_are_still_starting(world):
     assert world.keyed("ok") == {1, 2}
 
 
+@pytest.mark.slow
 def test_failed_and_refused_runs_are_tried_again_before_the_schedule(world):
     world.set_database(geokrety(2))
     process = spawned(world, UPDATE_SCHEDULE="@yearly", UPDATE_RETRY_SECONDS=0.5).process
@@ -57,6 +61,7 @@ def test_failed_and_refused_runs_are_tried_again_before_the_schedule(world):
     assert (world.keyed("ok"), process.stderr.count("to try again") >= 2) == ({1, 2}, True)
 
 
+@pytest.mark.slow
 def test_busy_run_is_tried_again(world):
     world.set_both(geokrety(2))
     with closing(Engine(world.settings())) as engine, Lease(engine, world.alias, 30, time.time):

@@ -81,6 +81,7 @@ def paths_in(value, parent=""):
             yield parent + name
 
 
+@pytest.mark.slow
 def test_a_table_has_objects_of_its_own_in_its_own_words(objects):
     own = {name: each for name, each in objects.items() if name not in SHARED}
     assert {name: objects[name] for name in SHARED} == {name: shipped_objects()[name] for name in SHARED}

@@ -83,6 +83,7 @@ def column(lines, *names):
     return [tuple(line.get(name) for name in names) for line in lines]
 
 
+@pytest.mark.slow
 def test_the_data_views_find_the_logs_the_manifest_and_the_live_index(worlds, a):
     views = [each["attributes"] for each in shipped_objects(a).values() if each["type"] == "index-pattern"]
     assert len(views) == 3

@@ -45,7 +45,7 @@ def full_load_of(records):
 
 
 @pytest.mark.parametrize(
-    ("seed", "steps"), [(0, 5), (1, 3), *(pytest.param(seed, 15, marks=pytest.mark.slow) for seed in range(2, 12))]
+    ("seed", "steps"), [(0, 5), *(pytest.param(seed, 15, marks=pytest.mark.slow) for seed in range(1, 12))]
 )
 def test_any_sequence_of_exports_leaves_what_a_full_load_would(world, seed, steps):
     chance = random.Random(seed)

@@ -100,6 +100,7 @@ def test_refused_export_is_judged_again_each_time(world):
     assert len(world.indices()) == 2
 
 
+@pytest.mark.slow
 def test_load_killed_before_its_swap_is_closed_as_failed_by_a_later_release(world, engine, monkeypatch):
     world.set_export(geokrety(3))
     kill_at(world, engine, SWAP, "load")

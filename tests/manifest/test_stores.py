@@ -85,6 +85,7 @@ def test_data_is_free_form(store):
     assert list(store.query(Query())) == records
 
 
+@pytest.mark.slow
 def test_one_of_several_processes_wins_each_attempt(world, store):
     command = [sys.executable, "-c", CLAIMANT, world.es_url, world.name]
     with ExitStack() as running:

@@ -54,6 +54,7 @@ def logged_alerts(world):
     return {line["alert"]["name"] for line in world.shipped("alert")} - {alerts.DRIFT}
 
 
+@pytest.mark.slow
 def test_stuck_cases_fire_one_alert_until_the_last_of_them_heals(world, watch):
     roll_over(world)
     assert watch.firing == {}
@@ -72,6 +73,7 @@ def test_stuck_cases_fire_one_alert_until_the_last_of_them_heals(world, watch):
     watch.resolved(alerts.STUCK)
 
 
+@pytest.mark.slow
 def test_drift_that_never_heals_stops_firing_after_a_day_and_stays_in_the_total(world, watch):
     roll_over(world)
     pass_hours(world, 73)
@@ -145,6 +147,7 @@ def test_rollback_hold_fires_until_a_forced_load(world, watch):
     watch.resolved(alerts.HOLD)
 
 
+@pytest.mark.slow
 def test_third_failed_run_in_a_row_fires_even_when_redis_is_what_fails(world, watch):
     world.set_both(DATABASE)
     with TcpProxy(world.redis_url) as redis:
@@ -159,6 +162,7 @@ def test_third_failed_run_in_a_row_fires_even_when_redis_is_what_fails(world, wa
     watch.resolved(alerts.FAILING)
 
 
+@pytest.mark.slow
 def test_monitor_that_keeps_failing_fires_until_a_cycle_succeeds(world, watch, gkm):
     roll_over(world, gkm=gkm)
     gkm.fault = failing("/", reply(status=502))

@@ -119,6 +119,7 @@ def test_look_uses_the_rolls_own_comparison_and_shows_what_is_wrong_now(world, g
     assert sorted(gkm.queued) == [NEW_OWNER, EXTRA]
 
 
+@pytest.mark.slow
 def test_cases_rest_between_looks_and_those_that_waited_longest_go_first(world, gkm):
     roll_over(world, geokrety(5), renamed(geokrety(5)), gkm)
     world.env["MONITOR_REPAIR"] = "true"
@@ -250,6 +251,7 @@ def test_case_that_healed_while_it_rested_never_becomes_stuck(world, gkm):
     assert "GkmCasesStuck" not in [alert["name"] for alert in world.ok("status")["alerts"]]
 
 
+@pytest.mark.slow
 def test_roll_converges_only_when_every_measure_reaches_its_threshold(world, gkm):
     roll_over(world, gkm=gkm)
     gkm.mirror = healed(RENAMED, MISSING)

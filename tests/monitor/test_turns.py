@@ -3,6 +3,8 @@
 import signal
 import threading
 
+import pytest
+
 from tests.monitor.drift import DATABASE, DRIFTED, cycle, everything_in_redis, logged_ids, roll_over
 from tests.monitor.mock_gkm import failing
 from tests.support.export_server import reply
@@ -11,6 +13,7 @@ from tests.support.service import spawned
 from tests.support.world import wait_for
 
 
+@pytest.mark.slow
 def test_cycle_and_roll_each_give_way_to_the_other(world, gkm):
     roll_over(world, gkm=gkm)
     gkm.mirror = DATABASE
@@ -40,6 +43,7 @@ def test_cycle_and_roll_each_give_way_to_the_other(world, gkm):
     assert monitor.finish().json["monitor"]["resynced"] == 4
 
 
+@pytest.mark.slow
 def test_service_repeats_the_cycle_on_its_interval_and_outlives_one_that_fails(world, gkm):
     world.set_database(DATABASE)
     world.set_export(DRIFTED)

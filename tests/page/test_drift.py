@@ -123,6 +123,7 @@ def test_the_accepted_stand_apart_with_their_reason_and_invisible_characters_sho
     assert "MoleU+200B 90" in opened.shows("dialog", "Accepted: <b>Known</b>")
 
 
+@pytest.mark.slow
 def test_a_cause_opens_its_records_which_can_be_downloaded_and_back_leaves_it(opened):
     opened.find("#causes a").click()
     opened.shows("#range", "1–25 of 30")

@@ -211,6 +211,7 @@ def test_failing_command_is_explained_without_secrets_and_a_second_run_finishes(
     assert (repair("--apply", "--delete", "--command", INDEXER).code, stored()) == (0, shop.faithful())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["timeout", "ctrl-c"])
 def test_command_that_hangs_is_ended_with_its_children(repair, drifted, ending):
     options, pid = ("--apply", "--command", "sh -c 'sleep 600 & echo $! > pid; wait'"), Path("pid")

@@ -33,7 +33,14 @@ def plant(chance, size):
     return rows, records, expected
 
 
-@pytest.mark.parametrize(("seed", "batch_sizes"), [(1, (1, 2, 3)), (2, (7, 59, 60)), (3, (61, 5000, 10**6))])
+@pytest.mark.parametrize(
+    ("seed", "batch_sizes"),
+    [
+        pytest.param(1, (1, 2, 3), marks=pytest.mark.slow),
+        (2, (7, 59, 60)),
+        pytest.param(3, (61, 5000, 10**6), marks=pytest.mark.slow),
+    ],
+)
 def test_roll_reports_exactly_the_planted_drift(world, seed, batch_sizes):
     chance = random.Random(seed)
     for roll_id, batch_size in enumerate(batch_sizes, 1):

@@ -110,6 +110,7 @@ def test_server_that_is_down_is_failing_with_its_name_and_a_remedy(world):
             wait_for(lambda service=service: metered(service) == "ok")
 
 
+@pytest.mark.slow
 def test_runs_that_failed_while_the_engine_was_down_are_failing_until_one_succeeds(world):
     world.set_both(ROWS)
     world.ok("run")

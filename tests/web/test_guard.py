@@ -1,5 +1,6 @@
 import base64
 
+import pytest
 import requests
 
 from tests.support.service import in_process, spawned
@@ -42,6 +43,7 @@ def test_only_the_whole_token_passes_as_bearer_or_as_basic_password(world):
         assert document["security"] == [{"bearer": []}, {"basic": []}]
 
 
+@pytest.mark.slow
 def test_without_a_token_on_every_address_the_jobs_run_and_the_api_port_says_how_to_open_it(drifted):
     service = spawned(drifted, HTTP_HOST="0.0.0.0")
     service.wait_for_run()

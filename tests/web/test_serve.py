@@ -14,6 +14,7 @@ from updater.services import Services
 from updater.web.server import serving
 
 
+@pytest.mark.slow
 def test_the_routes_answer_during_a_roll_and_show_its_result_after_it(drifted):
     rolling, release = threading.Event(), threading.Event()
 
