@@ -217,6 +217,20 @@ def test_refusal_names_its_cause(export, words):
     assert words in refusal(table(), export)
 
 
+@pytest.mark.parametrize("block_size", [1, 12, 1000])
+@pytest.mark.parametrize(("label", "line"), [("Oak\ndesk", 4), ("Oak\n\nwide\ndesk", 6), ("Oak\n", 4)])
+def test_line_break_without_quotes_makes_no_second_record(label, line, block_size):
+    with patch.object(csv_rows, "_BATCH_SIZE", block_size):
+        said = refusal(table(), f"id,label,stock\n1,Lamp,5\n2,{label},7\n3,Chair,9\n")
+    assert f"the rest of a row in line {line}" in said
+
+
+@pytest.mark.parametrize("ids", [("1", "2"), ("A", "B")])
+def test_rows_that_leave_off_their_empty_cells_are_not_taken_for_one(ids):
+    documents, rejections = read(table(), "id,label,stock\n{},Lamp\n{},Desk\n".format(*ids))
+    assert ([each["label"] for each in documents.values()], rejections) == (["Lamp", "Desk"], [])
+
+
 def test_transform_may_make_the_id_and_gets_typed_cells():
     described = table(transform=lambda row: {"id": row["a"] + row["b"], **row})
     assert read(described, "Sums;;\n;a;b\n0;1;2\n1;3;4\n")[0]["7"] == {"id": 7, "column1": 1, "a": 3, "b": 4}

@@ -77,6 +77,7 @@ class CsvTable:
         """In batches, without the blank ones. ExportRefused may come at any point."""
         first, *others = self._header.cells
         batch, short_rows, lacks_line_end = None, 0, False
+        above: list[str] = []
         for parsed, text in self._parsed():
             # Files that were joined repeat their header, with its byte-order mark.
             is_record = [
@@ -92,6 +93,8 @@ class CsvTable:
                 yield batch
             batch = Rows(cells, list(compress(parsed.lines, is_record)))
             short_rows += sum(map(self.named_width.__gt__, map(len, cells)))
+            if short_rows:
+                above = self._refuse_broken_rows(batch, above)
             lacks_line_end = bool(is_record[-1]) and text[-1] not in "\r\n"
         if not batch:
             raise ExportRefused("The export has a header and no rows. Check the job that writes it.")
@@ -179,6 +182,23 @@ class CsvTable:
         if is_open:
             return ExportRefused(f"{_cut_short(f'a quote in the row at line {line:,} is never closed')} {hint}")
         return ExportRefused(f"The export has text after a closing quote in the row at line {line:,}. {hint}")
+
+    def _refuse_broken_rows(self, rows: Rows, above: list[str]) -> list[str]:
+        """Some programs leave off empty cells, so two short rows are one only if the second also lacks its number.
+
+        `above` is the last row of several cells before these, and the result is the same for the next batch.
+        """
+        for row, line in zip(rows.cells, rows.lines, strict=True):
+            if len(row) == 1:
+                continue
+            is_rest = len(above) + len(row) - 1 == self.named_width and len(above) > 1
+            if is_rest and above[0].strip().isdigit() and not row[0].strip().isdigit():
+                raise ExportRefused(
+                    f"The export has the rest of a row in line {line:,}: a cell before it holds a line break, and is "
+                    "not in quotes. Write the file with quotes. If these are two rows, give each all of its cells."
+                )
+            above = row
+        return above
 
     def _refuse_mysql_breaks(self, text: str, first_line: int) -> None:
         plain = text.replace("\\\\", "_")
