@@ -304,9 +304,10 @@ def test_replica_is_refused(repair, shop, drifted, stored):
     with primary_and_replica() as (primary, replica), closing(psycopg2.connect(primary)) as connection:
         with connection, connection.cursor() as cursor:
             cursor.execute(PRODUCTS, [10])
-        refused = wait_for(lambda: (found := repair(*WRITE, DATABASE_URL=replica)).code == 2 and found)
+        # The table takes a moment to reach the replica.
+        refused = wait_for(lambda: "no table" not in (found := repair(*WRITE, DATABASE_URL=replica)).said and found)
 
-    assert ("primary" in refused.said, stored()) == (True, drifted)
+    assert (refused.code, "primary" in refused.said, stored()) == (2, True, drifted)
 
 
 def test_alias_that_moves_stops_it_and_a_second_run_finishes(repair, shop, world, engine, stored):
