@@ -44,11 +44,6 @@ class Bed:
         return self.folder / "earlier.xml"
 
     @property
-    def earliest_export(self) -> Path:
-        """From which the earlier export has another 0.8% of its records changed."""
-        return self.folder / "earliest.xml"
-
-    @property
     def changes(self) -> tuple[int, int, int]:
         """How many records were added, changed and removed since the earlier export."""
         thousands = self.document_count // 1000
@@ -109,7 +104,7 @@ def made_bed(stack: Stack, size: int) -> Iterator[Bed]:
         planted = generate(str(stack.database_url), Path(folder, "export.xml"), size)
         bed = Bed(stack, engine, name, find_dataset("geokrety", None), Path(folder), planted)
         _write_documents(bed)
-        _write_earlier_exports(bed)
+        _write_earlier_export(bed)
         try:
             yield bed
         finally:
@@ -129,7 +124,7 @@ def _write_documents(bed: Bed) -> None:
             documents.write(msgspec.json.encode(record[2]) + b"\n")
 
 
-def _write_earlier_exports(bed: Bed) -> None:
+def _write_earlier_export(bed: Bed) -> None:
     end = b"</geokret>"
     *records, tail = bed.export.read_bytes().split(end)
     for start in range(0, len(records) - 999, 1000):
@@ -137,6 +132,3 @@ def _write_earlier_exports(bed: Bed) -> None:
             records[at] += b" (earlier)"
         records[start + 950] = b'<geokret id="%d" dist="0">Since deleted' % (10**9 + start)
     bed.earlier_export.write_bytes(end.join([*records, tail]))
-    for at in range(50, len(records), 125):
-        records[at] += b" (earliest)"
-    bed.earliest_export.write_bytes(end.join([*records, tail]))

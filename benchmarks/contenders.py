@@ -25,21 +25,9 @@ def ours(bed: Bed) -> Measure:
     return _run(bed, {"outcome": "loaded", "mode": "full"}, "--force")
 
 
-def ours_first_patch(bed: Bed) -> Measure:
-    """The engine may merge the whole index after this patch, while the roll reads it."""
+def ours_patched(bed: Bed) -> Measure:
+    """The earlier export is loaded first, untimed and in full, so that the patch leaves its gaps all over the index."""
     bed.updater("load", "--force", GKM_EXPORT_BASIC=str(bed.earlier_export))
-    return _patching_run(bed)
-
-
-def ours_later_patch(bed: Bed) -> Measure:
-    """Each patch changes other records than the last, and so leaves its gaps all over the index."""
-    bed.updater("load", "--force", GKM_EXPORT_BASIC=str(bed.earliest_export))
-    _, result = bed.updater("load", GKM_EXPORT_BASIC=str(bed.earlier_export))
-    require(result["load"]["mode"], "patched", "the first patch")
-    return _patching_run(bed)
-
-
-def _patching_run(bed: Bed) -> Measure:
     bed.settle()
     changes = dict(zip(("added", "changed", "removed"), bed.changes, strict=True))
     return _run(bed, {"outcome": "loaded", "mode": "patched", **changes})

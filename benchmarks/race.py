@@ -11,13 +11,11 @@ from benchmarks.bed import Bed
 from benchmarks.measuring import Measure
 
 OURS, UNCHANGED, FLOOR, TEXTBOOK, ELASTICDUMP = "ours", "ours, export unchanged", "floor", "textbook", "elasticdump"
-FIRST_PATCH, LATER_PATCH = "ours, 1% changed since a full load", "ours, 1% changed since a patch"
-FULL_LOAD, BASELINE = "ours, a full load alone", "the baseline's full load"
+PATCHED, FULL_LOAD, BASELINE = "ours, 1% changed", "ours, a full load alone", "the baseline's full load"
 # By their names on the command line, in the order of their turns.
 CONTENDERS = {
     "forced": OURS,
-    "first-patch": FIRST_PATCH,
-    "later-patch": LATER_PATCH,
+    "patched": PATCHED,
     "unchanged": UNCHANGED,
     "floor": FLOOR,
     "textbook": TEXTBOOK,
@@ -38,8 +36,7 @@ def race(
     """With a `baseline`, its full load and ours take turns too."""
     known: dict[str, Callable[[Bed], Measure]] = {
         OURS: contenders.ours,
-        FIRST_PATCH: contenders.ours_first_patch,
-        LATER_PATCH: contenders.ours_later_patch,
+        PATCHED: contenders.ours_patched,
         UNCHANGED: contenders.ours_unchanged,
         FLOOR: contenders.floor,
         TEXTBOOK: contenders.textbook,
@@ -76,8 +73,7 @@ def rows(results: Results) -> Iterator[Sequence[str]]:
 
 
 def ratios(results: Results) -> Iterator[str]:
-    labels = {FIRST_PATCH: "With a first patch", LATER_PATCH: "With a later patch", OURS: "Forced to load in full"}
-    for name, label in labels.items():
+    for name, label in ((PATCHED, "With 1% changed"), (OURS, "Forced to load in full")):
         if name not in results:
             continue
         whole, load = seconds(results[name]), median(turn.load_seconds for turn in results[name])
