@@ -63,8 +63,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def accepted(self) -> bool:
-        accepted = [field for field, fault in self.faults.items() if fault.accepted]
-        return bool(accepted) and all(field in accepted for field in self.wrong_fields)
+        return all(field in self.faults and self.faults[field].accepted for field in self.wrong_fields)
 
     @property
     def state(self) -> str:

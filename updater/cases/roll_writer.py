@@ -91,7 +91,7 @@ class RollWriter(Listener):
             for diffs in differences:
                 # A process that is stopping has no time to wait for Redis.
                 if isinstance(error, ServiceError):
-                    cases = self._save(self._open_cases(diffs), diffs)
+                    cases = self._save(self._steps_from_stored(diffs), diffs)
                 else:
                     cases = [step.case for step in self._steps(diffs, {})]
                 log_differences(diffs, cases, self._store.profile)
@@ -107,7 +107,7 @@ class RollWriter(Listener):
         self._advance(self._healed, "sync")
         self._advance(self._unjudged, "pending")
         # While Redis stores one batch, the one before is logged and the one after is worked out.
-        advanced = read_ahead((self._open_cases(diffs), diffs) for diffs in comparison.differences())
+        advanced = read_ahead((self._steps_from_stored(diffs), diffs) for diffs in comparison.differences())
         for cases, diffs in read_ahead((self._save(steps, diffs), diffs) for steps, diffs in advanced):
             log_differences(diffs, cases, self._store.profile)
             for diff, case in zip(diffs, cases, strict=True):
@@ -141,7 +141,7 @@ class RollWriter(Listener):
     def abandon(self) -> None:
         replace(self._fence, steps=None).abandon_running_roll()
 
-    def _open_cases(self, diffs: list[RecordDiff]) -> list[Step]:
+    def _steps_from_stored(self, diffs: list[RecordDiff]) -> list[Step]:
         note_rejections(diffs, self._rejections)
         return self._steps(diffs, self._store.read_former([diff.key for diff in diffs]))
 

@@ -65,6 +65,7 @@ def _bucket(identifier: str, schema: str, type: str, label: str, field: str = "@
 
 
 def _over_time() -> Json:
+    """Takes no option, so that a misspelt key in such a bucket is an error."""
     return {"interval": "auto", "drop_partials": False, "min_doc_count": 1, "extended_bounds": {}}
 
 
