@@ -43,7 +43,6 @@ def test_threshold_counts_from_what_the_last_load_stored(world, is_from_earlier_
     assert "vanished: 21, 22" in outcome.said
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "path", "body"),
     [

@@ -34,7 +34,6 @@ def slow(*values, **named):
     return pytest.param(*values, marks=pytest.mark.slow, **named)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "options"),
     [

@@ -36,7 +36,6 @@ def test_index_ends_equal_and_no_write_of_the_application_is_refused_or_overwrit
     assert outcome.result["skipped"]["conflict"] >= 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kills", [1, pytest.param(100, marks=pytest.mark.slow)])
 def test_undo_restores_exactly_what_was_there_after_a_kill_at_any_moment(shop, world, repair, engine, kills):
     application = Application(shop, 1, external=True, routed=True)
