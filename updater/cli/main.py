@@ -19,7 +19,7 @@ from typer import Argument, Exit, Option, Typer
 
 from updater import __version__
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _Flags = TypeVar("_Flags", bound=type)
 
 app = Typer(
@@ -339,9 +339,12 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Nor need Python search every imported module for cycles as it exits.
     atexit.register(gc.freeze)
-    # A thread that feeds a server needs the interpreter only briefly, and the server idles while it waits for that.
-    sys.setswitchinterval(0.0005)
-    # With one heap for all threads, the C library reuses what any of them has freed. Not every library has the option.
+    # Not every C library has these options.
     with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        set_option = ctypes.CDLL(None).mallopt
+        # With one heap for all threads, it reuses what any of them has freed.
+        set_option(_M_ARENA_MAX, 1)
+        # A page of records stays in that heap. An array with an entry for every record goes back to the system.
+        set_option(_M_MMAP_THRESHOLD, 4 * 2**20)
+        set_option(_M_TRIM_THRESHOLD, 8 * 2**20)
     app(prog_name="updater")
