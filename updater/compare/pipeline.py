@@ -115,9 +115,10 @@ class _Tally:
 
     def __init__(self, sides: Sides, listener: Listener, progress: Progress, causes: Causes) -> None:
         self._sides, self.listener, self._progress, self.causes = sides, listener, progress, causes
-        self._finder, self.spool = CauseFinder(), DiffSpool()
+        self._finder, self.spool, self._for_finder = CauseFinder(), DiffSpool(), Spool()
         self._is_numbered = _is_numbered(sides)
         self._too_large: list[Key] = []
+        self._repeated: list[Key] = []
         self._rows, self._missing = KeySample(), KeySample()
         rules, fields = sides.rules, sides.mirror.fields
         paths = (path for column in rules.columns for path in column.paths)
@@ -130,6 +131,7 @@ class _Tally:
 
     def close(self) -> None:
         self.spool.close()
+        self._for_finder.close()
 
     def add(self, batch: Batch) -> None:
         overdue = self.listener.overdue([diff for diff in batch.diffs if diff.excused])
@@ -159,34 +161,21 @@ class _Tally:
         self.listener.not_judged(pending + too_large)
 
     def finish(self) -> None:
-        result = self.result
-        repeated: list[Key] = []
-        for batch in self.spool.batches():
-            for diff in batch:
-                result.analyzed += diff.verdict != "extra"
-                result.count(diff)
-            self._missing.add([diff.key for diff in batch if diff.verdict == "missing"])
-            result.duplicates += sum(diff.rows > 1 for diff in batch)
-            repeated = [*repeated, *(diff.key for diff in batch if diff.rows > 1)][: _MAX_NAMED + 1]
-        result.null_keys = self._sides.table.count_keyless()
-        self._warn(repeated)
-        result.duplicates += self._sides.mirror.fields.duplicates
+        result, table = self.result, self._sides.table
         self._progress.begin("Finding causes")
-        table = self._sides.table
+        self._spool_for_finder(map(self._count, self.spool.batches()))
+        result.null_keys = table.count_keyless()
+        self._warn()
+        result.duplicates += self._sides.mirror.fields.duplicates
         if filters := find_filters(table, result, self._rows, self._missing, self.spool.batches()):
             with contextlib.closing(self.spool) as unmarked:
                 self.spool = DiffSpool()
                 for batch in unmarked.batches():
                     self.spool.add(add_filter_clues(batch, filters, table))
-        # The finder reads them several times, and these are far quicker to read back than whole diffs.
-        with contextlib.closing(Spool()) as found:
-            for batch in self.spool.batches():
-                found.write(
-                    msgpack.encode([each for diff in batch for each in _as_differences(diff, self._is_numbered)])
-                )
-                self._progress.advance(0)
-            shares = boolean_shares(table, result, self._rows)
-            self.causes = self._finder.find(lambda: self._read_back(found), self.causes, shares)
+            self._spool_for_finder(self.spool.batches())
+        self.causes = self._finder.find(self._read_back, self.causes, boolean_shares(table, result, self._rows))
+        # It holds a key and a time for every row, and reporting needs the memory.
+        del self._finder
 
     def differences(self) -> Iterator[list[RecordDiff]]:
         self._progress.begin("Reporting differences", self.spool.count)
@@ -194,17 +183,36 @@ class _Tally:
             yield _with_causes(batch, self.causes, self._is_numbered)
             self._progress.advance(len(batch))
 
-    def _read_back(self, differences: Spool) -> Iterator[Difference]:
-        for block in differences:
+    def _count(self, diffs: list[RecordDiff]) -> list[RecordDiff]:
+        for diff in diffs:
+            self.result.analyzed += diff.verdict != "extra"
+            self.result.count(diff)
+        self._missing.add([diff.key for diff in diffs if diff.verdict == "missing"])
+        repeated = [diff.key for diff in diffs if diff.rows > 1]
+        self.result.duplicates += len(repeated)
+        self._repeated = [*self._repeated, *repeated][: _MAX_NAMED + 1]
+        return diffs
+
+    def _spool_for_finder(self, batches: Iterable[list[RecordDiff]]) -> None:
+        """The finder reads them several times, and its own form is far quicker to read back than whole diffs."""
+        self._for_finder.close()
+        self._for_finder = Spool()
+        for batch in batches:
+            found = [each for diff in batch for each in _as_differences(diff, self._is_numbered)]
+            self._for_finder.write(msgpack.encode(found))
+            self._progress.advance(0)
+
+    def _read_back(self) -> Iterator[Difference]:
+        for block in self._for_finder:
             yield from msgpack.decode(block, type=list[Difference])
             self._progress.advance(0)
 
-    def _warn(self, repeated: list[Key]) -> None:
+    def _warn(self) -> None:
         result = self.result
-        if repeated:
+        if self._repeated:
             log.warning(
                 "The query gives %s more than once: %s. Each counts as unsync; make the query give one row a key.",
-                *(counted(result.duplicates, "key", ","), _listed(repeated)),
+                *(counted(result.duplicates, "key", ","), _listed(self._repeated)),
             )
         if result.null_keys:
             log.warning(
