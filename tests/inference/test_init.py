@@ -184,6 +184,7 @@ def test_view_with_a_key_that_is_named(world, fill):
         ("sync_status text", "CASE WHEN n % 12 = 0 THEN 'failed' ELSE 'done' END", "sync_status = 'done'"),
         ("status text", "CASE WHEN n % 12 = 0 THEN 'backorder' ELSE 'open' END", "status = 'open'"),
         ("state int", "CASE WHEN n % 12 = 0 THEN 2 ELSE n % 2 END", "state <> 2"),
+        ("status text", "CASE n % 24 WHEN 0 THEN 'sold' WHEN 1 THEN 'backorder' ELSE 'open' END", "status = 'open'"),
     ],
 )
 def test_small_group_of_missing_rows_stays_drift(world, fill, column, value, where):

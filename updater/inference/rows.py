@@ -106,10 +106,12 @@ def _is_named(source: Source, value: Category) -> bool:
 
 
 def _looks_meant(condition: Condition, left_out: Collection[Category]) -> bool:
-    """A fault may take one status. It seldom takes all of several but one."""
+    """A fault may take one status, and seldom takes all of several but one. For text, one name must also say so."""
+    source = condition.source
+    named = [_is_named(source, value) for value in left_out]
     keeps_one_of_many = not condition.is_negated and len(condition.categories) == 1 < len(left_out)
-    is_named = all(_is_named(condition.source, value) for value in left_out)
-    return is_named or (keeps_one_of_many and is_lifecycle(condition.source))
+    is_numbered = source.column.type.kind == "integer" and is_lifecycle(source)
+    return all(named) or (keeps_one_of_many and (any(named) or is_numbered))
 
 
 def _conditions(source: Source, values: Sequence[Category], absent: Sequence[bool]) -> Iterator[Condition]:
