@@ -29,10 +29,10 @@ _PAGING = re.compile(
     r"(?P<parent>(.*\.)??)((_?links?|meta|info|pages?|paging|pagination|page_?info|response_metadata|(hydra:)?view)\.)*"
     r"((@odata\.|hydra:|__)?next_?(page|records)?_?(link|ur[li]|cursor|token|offset)?(\.(href|link|ur[li]|after))?"
     r"|continuation_?token"
-    r"|(?P<more>has_?(more|next)_?(page)?|more|exceededTransferLimit)|(?P<last>(is_?)?last|is_?last_?page)"
+    r"|(?P<more>has_?(more|next)_?(page)?|more|exceededTransferLimit)|(?P<last>(is_?)?last|is_?last_?page|done)"
     r"|(?P<page>(current_?)?page)|(?P<pages>(total_?|nb_?|num_?)?pages|last_?page|page_?count)"
-    r"|(?P<records>total_?(count|results|items|records|elements)|numFound|nbHits|@odata\.count)"
-    r"|(?P<total>count|total)|(?P<window>offset|skip|limit|start_?at|max_?results|per_?page|page_?size))",
+    r"|(?P<records>total_?(count|results|items|records|elements)|numFound|nbHits|(@odata\.)?count)"
+    r"|(?P<total>total)|(?P<window>offset|skip|limit|start_?at|max_?results|per_?page|page_?size))",
     re.IGNORECASE,
 )
 # Some list their links: "links": [{"rel": "next", "href": "..."}].
