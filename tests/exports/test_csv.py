@@ -256,8 +256,9 @@ def test_wrong_id_key_is_refused_though_a_value_spells_it():
     assert "no header that names 'id'" in refusal(table(), "code,name,seats\nHI,Hawaii,2\nID,Idaho,2\nIL,Illinois,17\n")
 
 
-def test_joined_files_may_each_start_with_a_byte_order_mark():
-    export = '\ufeff"id","x"\r\n1,5\r\n\ufeff"id","x"\r\n2,6\r\n'
+@pytest.mark.parametrize("second_header", ['\ufeff"id","x"', "ID,X"])
+def test_joined_files_may_each_have_their_header(second_header):
+    export = f'\ufeff"id","x"\r\n1,5\r\n{second_header}\r\n2,6\r\n'
     assert read(table(), export) == ({"1": {"id": 1, "x": 5}, "2": {"id": 2, "x": 6}}, [])
 
 

@@ -75,13 +75,14 @@ class CsvTable:
 
     def rows(self) -> Iterator[Rows]:
         """In batches, without the blank ones. ExportRefused may come at any point."""
-        first, *others = self._header.cells
+        first, *others = map(str.lower, self._header.cells)
         batch, short_rows, lacks_line_end = None, 0, False
         above: list[str] = []
         for parsed, text in self._parsed():
             # Files that were joined repeat their header, with its byte-order mark.
             is_record = [
-                "".join(row).strip() and not (row[1:] == others and row[0].strip('\ufeff"') == first)
+                "".join(row).strip()
+                and not (row[0].strip('\ufeff"').lower() == first and list(map(str.lower, row[1:])) == others)
                 for row in parsed.cells
             ]
             if not (cells := list(compress(parsed.cells, is_record))):
