@@ -55,10 +55,10 @@ def main() -> None:
                 )
                 if OURS in results:
                     whole_runs[size] = seconds(results[OURS])
-            print_lines("", f"{size:,} GeoKrety")
+            print(f"\n{size:,} GeoKrety")
             header, *body = rows(results)
             print_table(header, body)
-            print_lines(*ratios(results))
+            print_lines(ratios(results))
             sys.stdout.flush()
     print()
     for small, large in pairwise(whole_runs):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from benchmarks.measuring import Measure, measure, require
 from benchmarks.race import Results, seconds
-from updater.cli.output import print_lines, print_table
+from updater.cli.output import print_table
 from updater.local.stack import local_stack
 from updater.progress import Progress
 from updater.search.engine import Engine
@@ -147,7 +147,7 @@ def main() -> None:
             options.es_url or running.enter_context(local_stack(Progress(), postgres=False, keep_data=False)).es_url
         )
         results = race(es_url, options.size, options.repeats, warm_ups=1)
-    print_lines(f"{options.size:,} records. Each ratio is to the array with, or without, a mapping.")
+    print(f"{options.size:,} records. Each ratio is to the array with, or without, a mapping.")
     print_table(["", "Seconds", "Range", "Ratio", "Peak MB"], list(rows(results)))
 
 

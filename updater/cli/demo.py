@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from updater.cli.main import DemoFlags
-from updater.cli.output import labelled, line, print_each, print_result, table
+from updater.cli.output import labelled, line, print_lines, print_result, table
 from updater.cli.reports import unsync_table
 from updater.cli.roll_summary import describe_counts
 from updater.cli.summaries import summarise
@@ -119,7 +119,7 @@ def _serve(sandbox: Sandbox, flags: DemoFlags, result: CheckedRoll) -> None:
 def _narrate(flags: DemoFlags, *lines: str) -> None:
     """Flushes, since a long wait follows and a pipe would hold the lines back."""
     if not flags.as_json:
-        print_each(lines)
+        print_lines(lines)
         sys.stdout.flush()
 
 

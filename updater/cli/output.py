@@ -10,11 +10,7 @@ from updater.logs.lines import escape_controls
 from updater.status.plain_text import printable
 
 
-def print_lines(*lines: str) -> None:
-    print_each(lines)
-
-
-def print_each(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     for text in lines:
         print(printable(text))
 
@@ -36,11 +32,11 @@ def print_result(as_json: bool, value: object, lines: Iterable[str]) -> None:
     if as_json:
         print_json(value)
     else:
-        print_each(lines)
+        print_lines(lines)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print_each(table(header, rows))
+    print_lines(table(header, rows))
 
 
 def line(label: str, text: str) -> str:

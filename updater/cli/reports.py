@@ -11,7 +11,7 @@ from updater.causes.cause import PRESENCE
 from updater.cli import wiring
 from updater.cli.causes import no_cases, warn_of_lost_cases
 from updater.cli.main import CheckFlags, ExplainFlags, StatusFlags, UnsyncFlags
-from updater.cli.output import heading, line, print_each, print_json_array, print_result, table
+from updater.cli.output import heading, line, print_json_array, print_lines, print_result, table
 from updater.cli.summaries import describe_completion, describe_status
 from updater.cli.wiring import DATABASE, ENGINE, EXPORT, REDIS, ROLLS, invocation
 from updater.compare.profile import Profile
@@ -51,7 +51,7 @@ def unsync(flags: UnsyncFlags) -> None:
             raise UsageError(*problems)
         found = records.list_unsync(services, wanted)
         if output_format == "table":
-            print_each(_describe_unsync(services, cases, wanted, found, limit))
+            print_lines(_describe_unsync(services, cases, wanted, found, limit))
             return
         warn_of_lost_cases(cases)
         if output_format == "json":

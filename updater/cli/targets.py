@@ -122,7 +122,7 @@ def run_each(flags: TargetFlags, work: Callable[[Profile], Outcome], settings: S
             outcome = Outcome({"errors": str(error).split("\n")}, [line("Failed", str(error))], error.exit_code)
         datasets[name] = outcome.json | {"exitCode": outcome.exit_code}
         if not flags.as_json:
-            print_lines(line("Dataset", name), *outcome.lines, "")
+            print_lines([line("Dataset", name), *outcome.lines, ""])
     if flags.as_json:
         print_json({"datasets": datasets})
     # A failure's exit code goes before a difference's.

@@ -1,10 +1,12 @@
 """Leaves no trace on PostgreSQL: each statement is a read-only transaction with its own time limit."""
 
 import contextlib
+import math
 import os
 import socket
 import time
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import psycopg2
@@ -12,6 +14,7 @@ from psycopg2.extensions import Column, parse_dsn
 from psycopg2.sql import Composable
 
 from updater.background import in_background
+from updater.clock import attempts
 from updater.errors import ServiceError, UpdaterError, UsageError
 
 Statement = str | Composable
@@ -21,7 +24,7 @@ _CONNECT_TIMEOUT_SECONDS = 10
 _CONFLICTS_WITH_RECOVERY = ("40001", "40P01")
 # A server, a pooler or a firewall may have dropped a connection that waited while the index was read.
 _MAX_IDLE_SECONDS = 1.5
-_RETRY_PAUSES = (0.1, 0.5, 1, 2, 4)
+_MAX_ATTEMPTS = 7
 
 
 class QueryFailed(ServiceError):
@@ -71,10 +74,11 @@ class Connection:
         return self.execute(statement, **values)[1]
 
     def execute(self, statement: Statement, **values: Any) -> tuple[list[Column], list[tuple[Any, ...]]]:
-        if time.monotonic() - self._used_at > _MAX_IDLE_SECONDS:
-            self._reconnect()
-        pauses = iter(_RETRY_PAUSES)
-        while True:
+        # Counted, not timed: a replica waits a while before it cancels each attempt.
+        for attempt in islice(attempts(math.inf), _MAX_ATTEMPTS):
+            if attempt > 1 or time.monotonic() - self._used_at > _MAX_IDLE_SECONDS:
+                self.close()
+                self._connection, self._used_at = self._connect(), time.monotonic()
             try:
                 # The driver neither heeds signals nor gives up on a silent server, so it gets a thread of its own.
                 return in_background(partial(self._fetch, statement, values)).result(self._timeout + 1)
@@ -82,14 +86,10 @@ class Connection:
                 self.close()
                 raise ServiceError(f"PostgreSQL gave no answer in {self._timeout:g} s; check the server.") from None
             except psycopg2.Error as error:
-                if not _conflicts_with_recovery(error) or (pause := next(pauses, None)) is None:
-                    raise self._explain(error) from None
-            time.sleep(pause)
-            self._reconnect()
-
-    def _reconnect(self) -> None:
-        self.close()
-        self._connection, self._used_at = self._connect(), time.monotonic()
+                failure = self._explain(error)
+                if not _conflicts_with_recovery(error):
+                    break
+        raise failure
 
     def _fetch(self, statement: Statement, values: dict[str, Any]) -> tuple[list[Column], list[tuple[Any, ...]]]:
         with self._connection.cursor() as cursor:
@@ -123,7 +123,7 @@ class Connection:
         cause = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".?")
         if _conflicts_with_recovery(error):
             return ServiceError(
-                f"The PostgreSQL replica cancelled a statement {len(_RETRY_PAUSES) + 1} times in a row: {cause}. "
+                f"The PostgreSQL replica cancelled a statement {_MAX_ATTEMPTS} times in a row: {cause}. "
                 "Turn hot_standby_feedback on there, or raise max_standby_streaming_delay."
             )
         if error.diag.source_function == "check_enable_rls":

@@ -88,7 +88,6 @@ class CsvTable:
             if not (cells := list(compress(parsed.cells, is_record))):
                 continue
             if self.quoting == "backslashes" and "\\" in text:
-                self._refuse_mysql_breaks(text, parsed.lines[0])
                 cells = [list(map(_unescaped, row)) for row in cells]
             if batch:
                 yield batch
@@ -201,29 +200,29 @@ class CsvTable:
             above = row
         return above
 
-    def _refuse_mysql_breaks(self, text: str, first_line: int) -> None:
-        plain = text.replace("\\\\", "_")
-        if not self._dataset.quoting and (match := _MYSQL_BREAK.search(plain)):
-            line = first_line + plain.count("\n", 0, match.start())
-            raise ExportRefused(
-                f"The export has a backslash before a tab or line break in line {line:,}. "
-                f"If MySQL wrote it, {self._dataset.advice('quoting', 'mysql')}. "
-                f"If backslashes are plain text in this file, {self._dataset.advice('quoting', 'quotes')}."
-            )
-
     def _quoting_of_tabs(self) -> str:
         """Spreadsheets write tabs with quotes, and COPY writes them with backslashes."""
-        line, escape, is_spreadsheet = 1, "", False
+        line, mysql_line, escape, has_null, is_spreadsheet = 1, 0, "", False, False
         with open_text(self._stream, self._dataset) as text:
             while block := text.read(_BATCH_SIZE) + text.readline(MAX_RECORD_BYTES):
                 if "\\" in block:
-                    if _COPY_NULL.search(block):
-                        return "backslashes"
-                    is_spreadsheet = is_spreadsheet or bool(_NOT_COPY.search(block.replace("\\\\", "_")))
+                    plain = block.replace("\\\\", "__")
+                    has_null = has_null or bool(_COPY_NULL.search(block))
+                    is_spreadsheet = is_spreadsheet or (not has_null and bool(_NOT_COPY.search(plain)))
+                    if not mysql_line and (match := _MYSQL_BREAK.search(plain)):
+                        mysql_line = line + block.count("\n", 0, match.start())
                     if not escape and (match := _COPY_ESCAPE.search(block)):
-                        line += block.count("\n", 0, match.start())
-                        escape = f"{match[0]} in line {line:,}"
+                        escape_line = line + block.count("\n", 0, match.start())
+                        escape = f"{match[0]} in line {escape_line:,}"
                 line += block.count("\n")
+        if has_null and mysql_line:
+            raise ExportRefused(
+                f"The export has a backslash before a tab or line break in line {mysql_line:,}. "
+                f"If MySQL wrote it, {self._dataset.advice('quoting', 'mysql')}. "
+                f"If backslashes are plain text in this file, {self._dataset.advice('quoting', 'quotes')}."
+            )
+        if has_null:
+            return "backslashes"
         if escape and not is_spreadsheet:
             raise ExportRefused(
                 f"The export has {escape}, which may be plain text or an escape. For the text format of PostgreSQL's "

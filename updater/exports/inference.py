@@ -23,11 +23,11 @@ from updater.exports.value_kinds import (
     QUOTED_NUMBERS,
     SURELY_TEXT,
     Kind,
-    encode,
     size_kinds,
     text_kinds,
     whole_size_kinds,
 )
+from updater.values.parsing import encode_json
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def _documents(dataset: Dataset, stream: IO[bytes], meta: Json) -> Iterator[obje
         # A transform may give tuples, dates and more; their JSON is what counts. The load rejects what has none.
         with suppress(TypeError, ValueError, RecursionError):
             if not isinstance(record, Rejection):
-                yield decode(encode(record[2]))
+                yield decode(encode_json(record[2]))
 
 
 class _Field(msgspec.Struct):
@@ -132,7 +132,7 @@ class _Schema:
             elif each in (bool, int):
                 field.kinds |= Kind.BOOLEAN if each is bool else Kind.WHOLE | whole_size_kinds(same)
             else:
-                numbers = encode(same)[1:-1]
+                numbers = encode_json(same)[1:-1]
                 field.kinds |= Kind.DECIMAL | size_kinds(numbers, field.kinds)
                 # 1.5e1 is sent as 15, which the engine takes for a whole number.
                 if numbers.count(b".") < len(same) and any(map(bytes.isdigit, numbers.replace(b"-", b"").split(b","))):

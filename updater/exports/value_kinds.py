@@ -15,6 +15,7 @@ from functools import lru_cache
 import msgspec
 
 from updater.exports.json_records import DIGITS_AS_ZEROS, decode
+from updater.values.parsing import encode_json
 
 
 class Kind(Flag):
@@ -42,7 +43,6 @@ SURELY_TEXT = Kind.TEXT | Kind.BLANK | Kind.QUOTED_BOOLEAN | QUOTED_NUMBERS
 _LONGS = range(-(2**63), 2**63)
 _MAX_EXACT_FLOAT = 2**24
 
-encode = msgspec.json.Encoder(decimal_format="number").encode
 
 # A float keeps any number of six digits.
 _SEVEN_DIGITS = b"0" * 7
@@ -86,9 +86,8 @@ def number_kinds(values: Sequence[object], known: Kind) -> Kind:
     """Adds the kinds of the numbers among these values to those that are known."""
     types = set(map(type, values))
     numbers = values if types <= {int, Decimal} else [value for value in values if isinstance(value, int | Decimal)]
-    return (
-        known | Kind.WHOLE | (Kind.DECIMAL if Decimal in types else NO_KIND) | size_kinds(encode(numbers)[1:-1], known)
-    )
+    sizes = size_kinds(encode_json(numbers)[1:-1], known)
+    return known | Kind.WHOLE | (Kind.DECIMAL if Decimal in types else NO_KIND) | sizes
 
 
 def whole_size_kinds(numbers: Sequence[int]) -> Kind:

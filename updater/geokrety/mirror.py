@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from updater.compare.mirror import Documents
 from updater.compare.sides import Sides
 from updater.errors import ExportRefused, ServiceError
@@ -19,7 +17,7 @@ from updater.progress import Progress
 from updater.search.reading import Hit
 from updater.settings import Settings
 from updater.values.keys import Key, TextSet
-from updater.values.parsing import parse_json
+from updater.values.parsing import encode_json, parse_json
 from updater.words import counted
 
 log = logging.getLogger("updater.monitor")
@@ -114,4 +112,4 @@ def _as_hits(key: Key, document: dict[str, Any] | None) -> list[Hit]:
     """A transform may return a date or a tuple, which the index would hold as JSON."""
     if document is None:
         return []
-    return [Hit(key, parse_json(msgspec.json.Encoder(decimal_format="number").encode(document)))]
+    return [Hit(key, parse_json(encode_json(document)))]

@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from updater.exports.value_kinds import encode
 from updater.load.options import GuardRules
 from updater.load.patching import leaf_fields
 from updater.load.result import LoadResult
 from updater.search.aliases import Index
 from updater.search.engine import Engine, Json
 from updater.search.reading import Hit, at_random, read_index
+from updater.values.parsing import encode_json
+from updater.words import listed
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class FieldStats:
     def add(self, values: list[Any]) -> None:
         self.filled += 1
         self.texts += any(isinstance(each, str) and not _NUMBER_OR_DATE.fullmatch(each) for each in values)
-        key = hash(encode(values))
+        key = hash(encode_json(values))
         if key in self.values or len(self.values) < _MAX_COUNTED_VALUES:
             self.values[key] += 1
 
@@ -87,18 +88,13 @@ def guard_refusal(
         findings[f"{path[:100]} {damage}"] = is_same_dataset and (rules.fields is None or path in rules.fields)
     refusing = [text for text, refuses in findings.items() if refuses and mode == "refuse"]
     if others := [text for text in findings if text not in refusing]:
-        log.warning("The export differs widely from the live one: %s.", _listed(others))
+        log.warning("The export differs widely from the live one: %s.", listed(others, _MAX_SHOWN_FINDINGS, "; "))
     if not refusing:
         return None
     return (
-        f"The content guard found that {_listed(refusing)}. See the changes with `updater diff`. "
-        "If they are right, accept them with `updater load --accept-drop`."
+        f"The content guard found that {listed(refusing, _MAX_SHOWN_FINDINGS, '; ')}. See the changes with "
+        "`updater diff`. If they are right, accept them with `updater load --accept-drop`."
     )
-
-
-def _listed(texts: list[str]) -> str:
-    more = f"; and so for {len(texts) - _MAX_SHOWN_FINDINGS} more fields" if len(texts) > _MAX_SHOWN_FINDINGS else ""
-    return "; ".join(texts[:_MAX_SHOWN_FINDINGS]) + more
 
 
 def _damaged_fields(engine: Engine, live: Index, new: Index, counts: LoadResult) -> Iterator[tuple[str, str]]:

@@ -20,11 +20,11 @@ from xxhash import xxh3_64_intdigest, xxh3_128
 
 from updater.background import batched, map_ahead
 from updater.errors import ServiceError
-from updater.exports.value_kinds import encode
 from updater.search.aliases import Index
 from updater.search.bulk import send_bulk
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.reading import Place, get_documents
+from updater.values.parsing import encode_json
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="determinis
 
 def hash_raw(raw: object) -> int:
     try:
-        return xxh3_64_intdigest(encode(raw))
+        return xxh3_64_intdigest(encode_json(raw))
     except UNWRITABLE:
         return NO_HASH
 
@@ -57,7 +57,7 @@ def hash_document(document_id: str, document: Json) -> int:
         return xxh3_64_intdigest(_encode_sorted((document_id, document)))
     except TypeError:
         # Only text keys can be sorted, and a transform may use numbers.
-        return xxh3_64_intdigest(encode((document_id, document)))
+        return xxh3_64_intdigest(encode_json((document_id, document)))
 
 
 def digest(parts: Iterable[object]) -> str:

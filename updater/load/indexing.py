@@ -13,11 +13,11 @@ from typing import NamedTuple
 from updater.background import map_ahead
 from updater.errors import ServiceError
 from updater.exports.records import MAX_ID_BYTES, Records, Rejection, Usable
-from updater.exports.value_kinds import encode
 from updater.load.hashes import NO_HASH, UNWRITABLE, RecordHashes, hash_document, hash_raw
 from updater.search.aliases import Index
 from updater.search.bulk import DROPPED, Failure, send_bulk
 from updater.search.engine import Engine
+from updater.values.parsing import encode_json
 
 log = logging.getLogger(__name__)
 
@@ -178,7 +178,7 @@ def encode_record(record: Usable | Rejection | None, raw_hash: int, tally: Tally
         return None
     position, document_id, document = record
     try:
-        return position, document_id, raw_hash, hash_document(document_id, document), encode(document)
+        return position, document_id, raw_hash, hash_document(document_id, document), encode_json(document)
     except UNWRITABLE as error:
         tally.add_unusable(Rejection(position, document_id, f"it cannot be written as JSON: {error}"))
         return None
@@ -212,7 +212,8 @@ def write_pages(
         positions, ids, raw_hashes, document_hashes, documents = map(list, zip(*page, strict=True))
         tally.add_sent(positions, ids, raw_hashes, document_hashes)
         versions = map(version_of, positions, ids) if version_of else positions
-        return positions, ids, [_OPERATION % each for each in zip(map(encode, ids), versions, documents, strict=True)]
+        parts = zip(map(encode_json, ids), versions, documents, strict=True)
+        return positions, ids, [_OPERATION % each for each in parts]
 
     def send(batch: tuple[list[int], list[str], list[bytes]]) -> list[tuple[int, str, Failure]]:
         positions, ids, operations = batch
@@ -231,7 +232,7 @@ def write_pages(
 
 
 def delete_records(engine: Engine, index: str, ids: Iterable[str], version: int) -> None:
-    for failure in send_bulk(engine, index, [_DELETION % (encode(each), version) for each in ids]):
+    for failure in send_bulk(engine, index, [_DELETION % (encode_json(each), version) for each in ids]):
         # A request that is repeated after a lost reply finds nothing left to delete.
         if failure.status != 404:
             raise _not_written("delete", index, failure)
