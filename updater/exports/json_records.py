@@ -28,11 +28,11 @@ _MAX_PAGING_MEMBERS = 10_000
 _PAGING = re.compile(
     r"(?P<parent>(.*\.)??)((_?links?|meta|info|pages?|paging|pagination|page_?info|response_metadata|(hydra:)?view)\.)*"
     r"((@odata\.|hydra:|__)?next_?(page|records)?_?(link|ur[li]|cursor|token|offset)?(\.(href|link|ur[li]|after))?"
-    r"|continuation_?token"
+    r"|continuation_?token|(?P<cursor>cursor)"
     r"|(?P<more>has_?(more|next)_?(page)?|more|exceededTransferLimit)|(?P<last>(is_?)?last|is_?last_?page|done)"
     r"|(?P<page>(current_?)?page)|(?P<pages>(total_?|nb_?|num_?)?pages|last_?page|page_?count)"
-    r"|(?P<records>total_?(count|results|items|records|elements)|numFound|nbHits|(@odata\.)?count)"
-    r"|(?P<total>total)|(?P<window>offset|skip|limit|start_?at|max_?results|per_?page|page_?size))",
+    r"|(?P<records>total_?(count|results|items|records|elements)|numFound|nbHits|@odata\.count)"
+    r"|(?P<total>count|total)|(?P<window>offset|skip|limit|start_?at|max_?results|per_?page|page_?size))",
     re.IGNORECASE,
 )
 # Some list their links: "links": [{"rel": "next", "href": "..."}].
@@ -262,9 +262,11 @@ def _pointers(members: dict[re.Match[str], object], arrays: list[str], count: in
     relevant = [match for match in members if any(path.startswith(match["parent"]) for path in ["", *arrays])]
     page = max([number, *(_whole(members[match]) for match in relevant if match["page"])])
     has_window = any(match["window"] or match["page"] for match in relevant)
-    has_count = any(match["records"] for match in relevant)
-    # Totals may be estimates, so they decide only where nothing says more.
-    totals_decide = all(match["records"] or match["total"] or match["window"] or match["page"] for match in relevant)
+    has_count = any(match["records"] or match["total"] for match in relevant)
+    # A total may be an estimate, and a plain cursor that of this page. They decide only where nothing says more.
+    hints_decide = all(any(match.group("records", "total", "cursor", "window", "page")) for match in relevant)
+    # A plain total may be a sum of money, so it gives way to a count that is named for the records.
+    counter = "records" if any(match["records"] for match in relevant) else "total"
     pointers: dict[str, object] = {}
     for match in relevant:
         value = members[match]
@@ -277,8 +279,9 @@ def _pointers(members: dict[re.Match[str], object], arrays: list[str], count: in
             # By itself, it may count the pages of a book.
             value = (has_window or has_count) and page < _whole(value)
         elif match["records"] or match["total"]:
-            # A plain total may be a sum of money. It counts records only beside an offset or a page.
-            value = totals_decide and (has_window or bool(match["records"])) and count < _whole(value)
+            value = hints_decide and bool(match[counter]) and count < _whole(value)
+        elif match["cursor"]:
+            value = hints_decide and value
         if value and not (match["page"] or match["window"]):
             pointers[match[0]] = value
     return pointers
