@@ -109,6 +109,7 @@ def test_pages_of_a_server_that_was_redirected_to_get_no_secret_headers(server):
         (page(2, count=3), "'count'"),
         (page(2, total=3), "'total'"),
         (page(2, total=3, count=1), "'total'"),
+        (page(2, total=3, total_results=1, offset=1), "'total'"),
         (page(2, cursor="s3cret", count=1), "'cursor'"),
         (page(2, done=False), "'done'"),
         (page(2, numFound=3, start=1), "'numFound'"),

@@ -265,8 +265,8 @@ def _pointers(members: dict[re.Match[str], object], arrays: list[str], count: in
     has_count = any(match["records"] or match["total"] for match in relevant)
     # A total may be an estimate, and a plain cursor that of this page. They decide only where nothing says more.
     hints_decide = all(any(match.group("records", "total", "cursor", "window", "page")) for match in relevant)
-    # A plain total may be a sum of money, so it gives way to a count that is named for the records.
-    counter = "records" if any(match["records"] for match in relevant) else "total"
+    # A plain total may be a sum of money. With no offset or page, it gives way to a count that is named for records.
+    total_counts_records = has_window or not any(match["records"] for match in relevant)
     pointers: dict[str, object] = {}
     for match in relevant:
         value = members[match]
@@ -279,7 +279,7 @@ def _pointers(members: dict[re.Match[str], object], arrays: list[str], count: in
             # By itself, it may count the pages of a book.
             value = (has_window or has_count) and page < _whole(value)
         elif match["records"] or match["total"]:
-            value = hints_decide and bool(match[counter]) and count < _whole(value)
+            value = hints_decide and (total_counts_records or bool(match["records"])) and count < _whole(value)
         elif match["cursor"]:
             value = hints_decide and value
         if value and not (match["page"] or match["window"]):
