@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from updater.compare.mirror import Documents, Fields, Result, Shape
 from updater.compare.profile import Profile
 from updater.compare.storage import TemporaryDatabase
@@ -20,7 +18,7 @@ from updater.exports.records import Records, Rejection, id_text
 from updater.progress import Progress
 from updater.search.reading import Hit
 from updater.values.keys import Key
-from updater.values.parsing import json_parser, parse_json
+from updater.values.parsing import encode_sorted_json, json_parser, parse_json
 from updater.values.paths import field_paths, find_name, plain_name, value_at
 from updater.values.types import INSTANTS, NUMBERS
 from updater.words import counted
@@ -36,7 +34,6 @@ _STORE = (
     "INSERT INTO records VALUES (?, 0, ?) ON CONFLICT (key) "
     "DO UPDATE SET differs = differs OR content != excluded.content, content = excluded.content"
 )
-_encode = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
 
 
 class ExportMirror:
@@ -66,7 +63,7 @@ class ExportMirror:
                 parts = [id_text(value_at(document, name)) or "" for name in dataset.id_keys]
                 fields.known.update(field_paths(document) if dict in map(type, document.values()) else document)
                 kept = {name: value for name, value in document.items() if plain_name(name.partition(".")[0]) in heads}
-                batch.append((query.key_format.id_of(parts) if all(parts) else key, _encode(kept)))
+                batch.append((query.key_format.id_of(parts) if all(parts) else key, encode_sorted_json(kept)))
                 size += len(batch[-1][1])
                 if size >= PAGE_BYTES or len(batch) == _RECORD_BATCH_SIZE:
                     self._store(batch)

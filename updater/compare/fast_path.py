@@ -27,7 +27,7 @@ from updater.search.reading import Hit
 from updater.spool import Spool
 from updater.values.equality import Rule
 from updater.values.keys import Key
-from updater.values.parsing import json_parser, parse_json
+from updater.values.parsing import encode_json, json_parser, parse_json
 from updater.values.paths import parents
 from updater.values.spelling import Spelling, spellings_for
 
@@ -45,7 +45,7 @@ _UNSURE_DOCUMENT, _UNSURE_ROW = 0, 1
 # msgspec reads no field into a struct whose name has one of these. A dict can, a little more slowly.
 _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 _NULL = msgspec.Raw(b"null")
-_encoder = msgspec.json.Encoder(decimal_format="number")
+_encode_lines = msgspec.json.Encoder(decimal_format="number").encode_lines
 
 
 def _without_trailing_zeros(number: str) -> msgspec.Raw:
@@ -77,7 +77,7 @@ def repeats_in(ordered: Numbers) -> Numbers:
 
 def _digests(count: int, columns: Sequence[Iterable[Any]]) -> Numbers:
     # JSON escapes line breaks, so each record is one line.
-    lines = _encoder.encode_lines(zip(*columns, strict=True) if columns else [None] * count).split(b"\n")
+    lines = _encode_lines(zip(*columns, strict=True) if columns else [None] * count).split(b"\n")
     return np.fromiter(map(xxh3_64_intdigest, lines), np.uint64, count).view(np.int64)
 
 
@@ -131,7 +131,7 @@ class Plan:
         ]
         digests[unsure] = _UNSURE_DOCUMENT
         kept = zip(*(self._values(column, documents) for column in self.kept), strict=True)
-        return digests, list(map(_encoder.encode, kept))
+        return digests, list(map(encode_json, kept))
 
     def agree_in_kept(self, page: Page, candidates: Flags, kept: Iterator[bytes]) -> Flags:
         """`kept` has what `digest_documents` gave for the document of each candidate."""
@@ -146,7 +146,7 @@ class Plan:
 
     def _values_for_digest(self, column: Column, documents: Sequence[Any]) -> Any:
         values = self._values(column, documents)
-        return _parse_for_digest(_encoder.encode(list(values))) if column.paths[0] in self._unparsed else values
+        return _parse_for_digest(encode_json(list(values))) if column.paths[0] in self._unparsed else values
 
     def _values(self, column: Column, documents: Sequence[Any]) -> Iterable[Any]:
         # Lazy, so that all of a document's fields are read while it is in the processor's cache.
@@ -157,7 +157,7 @@ class Plan:
             {head: value for head, get in getters.items() if (value := get(document)) is not _NULL}
             for document in documents
         ]
-        return map(column.value_in, parse_json(_encoder.encode(parts)))
+        return map(column.value_in, parse_json(encode_json(parts)))
 
     def _is_compared(self, fields: Sequence[str]) -> bool:
         """A sub-field such as `name.keyword` looks like a field inside `name`, so only long texts are let off."""
@@ -243,9 +243,9 @@ def _choose_spelling(column: Column, sample: Sequence[tuple[Row, Hit]]) -> Respe
         # A row that is not trusted leaves the fast path, however the mirror spells it.
         if sum(trusts(row.values[column.name]) for row, _ in equal) < _MIN_MATCHING_SHARE * len(equal):
             return None
-    ours = _parse_for_digest(_encoder.encode([row.values[column.name] for row, _ in equal]))
+    ours = _parse_for_digest(encode_json([row.values[column.name] for row, _ in equal]))
     values = [column.value_in(hit.source) for _, hit in equal]
-    theirs = _digests(len(keys), [_parse_for_digest(_encoder.encode(values))])
+    theirs = _digests(len(keys), [_parse_for_digest(encode_json(values))])
     matches = [int(np.sum(_digests(len(keys), [respell(ours, keys)]) == theirs)) for respell in options]
     best = max(matches)
     return options[matches.index(best)] if best >= _MIN_MATCHING_SHARE * len(equal) else None

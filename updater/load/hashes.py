@@ -24,7 +24,7 @@ from updater.search.aliases import Index
 from updater.search.bulk import send_bulk
 from updater.search.engine import Engine, EngineError, Json
 from updater.search.reading import Place, get_documents
-from updater.values.parsing import encode_json
+from updater.values.parsing import encode_json, encode_sorted_json
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,6 @@ _MAPPINGS = {"dynamic": False, "properties": {"loadId": {"type": "keyword"}}}
 # Some records' ids, raw hashes and document hashes, and the ids as they are stored.
 Page = tuple[list[str], "array[int]", "array[int]", bytes]
 
-_encode_sorted = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
-
 
 def hash_raw(raw: object) -> int:
     try:
@@ -54,7 +52,7 @@ def hash_raw(raw: object) -> int:
 def hash_document(document_id: str, document: Json) -> int:
     """The same for any order of keys. Raises one of UNWRITABLE for what JSON cannot hold."""
     try:
-        return xxh3_64_intdigest(_encode_sorted((document_id, document)))
+        return xxh3_64_intdigest(encode_sorted_json((document_id, document)))
     except TypeError:
         # Only text keys can be sorted, and a transform may use numbers.
         return xxh3_64_intdigest(encode_json((document_id, document)))

@@ -37,6 +37,7 @@ def json_parser(shape: Any = Any, float_hook: Callable[[str], Any] | None = Deci
 
 parse_json = json_parser()
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
+encode_sorted_json = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.ASCII | re.IGNORECASE)
